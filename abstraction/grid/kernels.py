@@ -1,0 +1,133 @@
+"""The grid's inner loops, for any number of states. `axes.py` and `lattice.py` give the mathematics."""
+
+import math
+
+import numpy as np
+
+from closedloop.arrays import Floats, Ints
+from closedloop.jit import kernel
+from closedloop.matmul import TILE, multiply
+from closedloop.rounding import EPS
+
+STRIP = 256
+"""Lines that are done together, few enough for a window of them to stay in the cache."""
+
+_HESSIAN = 0.48395
+"""Just above 2φ(1), the largest second derivative of a smoothed function with values in [0, 1], for σ = 1."""
+
+
+@kernel
+def smooth(start: int, stop: int, weights: Floats, first: Ints, length: int, values: Floats, out: Floats) -> None:
+    for item in range(start, stop):
+        strip, group = divmod(item, len(first))
+        left, right = strip * STRIP, min((strip + 1) * STRIP, values.shape[1])
+        multiply(weights[group], values, first[group], first[group] + length - 1, out, group * TILE, left, right)
+        for row in range(group * TILE, (group + 1) * TILE):
+            for line in range(np.uint64(left), np.uint64(right)):
+                out[row, line] = min(out[row, line], 1.0)
+
+
+@kernel
+def sweep(
+    start: int,
+    stop: int,
+    least: Floats,
+    most: Floats,
+    first: Ints,
+    anchor: Ints,
+    sign: float,
+    rounding: float,
+    values: Floats,
+    out: Floats,
+) -> None:
+    """Bounds sign·expectation from above."""
+    total, cap = np.empty(STRIP), np.empty(STRIP)
+    for item in range(start, stop):
+        strip, row = divmod(item, len(first))
+        left, lines = np.uint64(strip * STRIP), range(np.uint64(min(STRIP, values.shape[1] - strip * STRIP)))
+        for line in lines:
+            cap[line] = sign * values[first[row] + anchor[row], left + line]
+            total[line] = cap[line] * (1.0 + sign * rounding)
+        for edge in range(least.shape[1]):
+            near, far = first[row] + edge, first[row] + edge + 1
+            if edge < anchor[row]:
+                near, far = far, near
+            smallest, largest = least[row, edge], most[row, edge]
+            for line in lines:
+                beyond = sign * values[far, left + line]
+                step = beyond - sign * values[near, left + line]
+                total[line] += step * (largest if step > 0.0 else smallest)
+                cap[line] = max(cap[line], beyond)
+        for line in lines:
+            out[row, left + line] = max(sign * min(total[line], cap[line]), 0.0)
+
+
+@kernel
+def extremes(
+    start: int,
+    stop: int,
+    field_lower: Floats,
+    field_upper: Floats,
+    strides: Ints,
+    first: Floats,
+    last: Floats,
+    largest: int,
+    allowances: tuple[float, float, float, float, float],
+    lower: Floats,
+    upper: Floats,
+) -> None:
+    """Bound the expectation over each box of lattice coordinates, (axes, boxes). NaN marks an undefined box.
+
+    A multilinear interpolant is extreme where each coordinate is a node or an end of the box. So gather the
+    nodes around the box, move the outermost ones in to its faces, and scan them.
+    """
+    offsets, lows, highs = np.empty(largest, np.uint64), np.empty(largest), np.empty(largest)
+    for box in range(start, stop):
+        if math.isnan(first[0, box]):
+            lower[box], upper[box] = 0.0, 1.0
+            continue
+        size, offsets[0] = 1, 0
+        for axis in range(len(strides)):
+            offsets[0] += np.uint64(int(first[axis, box]) * strides[axis])
+        for axis in range(len(strides)):
+            count = math.ceil(last[axis, box]) - int(first[axis, box]) + 1
+            for index in range(np.uint64(size), np.uint64(size * count)):
+                offsets[index] = offsets[index - np.uint64(size)] + np.uint64(strides[axis])
+            size *= count
+        for index in range(np.uint64(size)):
+            lows[index], highs[index] = field_lower[offsets[index]], field_upper[offsets[index]]
+        run = 1
+        for axis in range(len(strides)):
+            a, b = first[axis, box], last[axis, box]
+            count, inward, backward = math.ceil(b) - int(a) + 1, a - int(a), math.ceil(b) - b
+            if inward > 0.0 or backward > 0.0:
+                for base in range(0, size, run * count):
+                    for head in range(base, base + run):
+                        tail = head + run * (count - 1)
+                        _move_in(lows, head, head + run, inward, tail, tail - run, backward)
+                        _move_in(highs, head, head + run, inward, tail, tail - run, backward)
+            run *= count
+        least, most = 1.0, 0.0
+        for index in range(np.uint64(size)):
+            least, most = min(least, lows[index]), max(most, highs[index])
+        lower[box], upper[box] = _widen(least, most, allowances)
+
+
+@kernel
+def _move_in(values: Floats, head: int, second: int, inward: float, tail: int, before: int, backward: float) -> None:
+    i, j, k, m = np.uint64(head), np.uint64(second), np.uint64(tail), np.uint64(before)
+    values[i], values[k] = (
+        (1.0 - inward) * values[i] + inward * values[j],
+        (1.0 - backward) * values[k] + backward * values[m],
+    )
+
+
+@kernel
+def _widen(least: float, most: float, allowances: tuple[float, float, float, float, float]) -> tuple[float, float]:
+    """From the interpolant's extremes to the expectation's, by the inequalities in `lattice.py`."""
+    curvature, growth, power, loss, tail = allowances
+    least, most = max(least * (1.0 - 64.0 * EPS) - tail, 0.0), most * (1.0 + 64.0 * EPS) + tail
+    most += min(most * growth, _HESSIAN * curvature)
+    if least > 0.0 and curvature > 0.0:
+        least -= min(least * (loss - power * math.log(least)), _HESSIAN * curvature, (1.0 - least) * growth)
+    return max(least * (1.0 - 4.0 * EPS) - tail, 0.0), min(most * (1.0 + 4.0 * EPS) + tail, 1.0)

@@ -1,0 +1,205 @@
+"""The meaning of expressions: from a syntax tree to nodes of a graph.
+
+Constant parts are worked out in exact decimals as far as they are rational, and then mean the nearest float64.
+"""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import partial, reduce
+from itertools import pairwise
+
+import numpy as np
+
+from closedloop.errors import ScenarioError, suggest
+from closedloop.graph import Builder
+from closedloop.operations import ELEMENTWISE, Op
+from closedloop.parse import Expression
+
+Value = Fraction | int
+"""A constant, or a node of the builder."""
+
+_OPERATORS = {ast.Add: Op.ADD, ast.Sub: Op.SUBTRACT, ast.Mult: Op.MULTIPLY, ast.Div: Op.DIVIDE, ast.Pow: Op.POWER}
+_EXACT: dict[Op, Callable[..., Fraction]] = {
+    Op.NEGATE: operator.neg,
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.DIVIDE: operator.truediv,
+}
+_UNARY = (Op.SIN, Op.COS, Op.TAN, Op.ATAN, Op.TANH, Op.SIGMOID, Op.RELU, Op.EXP, Op.LOG, Op.SQRT, Op.ABS)
+_LONGEST_FRACTION = 4096  # bits
+_TRUE, _FALSE = Fraction(1), Fraction(0)
+
+
+def decimal(number: float) -> Fraction:
+    """The shortest decimal that rounds to `number`: what the user wrote."""
+    if not math.isfinite(number):
+        raise OverflowError
+    return Fraction(repr(float(number)))
+
+
+class Scope:
+    """Names bound to values, and the compiler of expressions that use them."""
+
+    def __init__(self, builder: Builder, values: dict[str, Value]) -> None:
+        self.builder = builder
+        self.values = {"pi": decimal(math.pi), **values}
+        # Each function's fewest and most arguments, and its meaning.
+        self._functions: dict[str, tuple[int, float, Callable[..., Value]]] = {
+            **{op.name.lower(): (1, 1, partial(self.apply, op)) for op in _UNARY},
+            "atan2": (2, 2, partial(self.apply, Op.ATAN2)),
+            "hypot": (2, math.inf, partial(self._fold, Op.HYPOT)),
+            "min": (2, math.inf, partial(self._fold, Op.MIN)),
+            "max": (2, math.inf, partial(self._fold, Op.MAX)),
+            "clip": (3, 3, self._clip),
+            "where": (3, 3, self._where),
+            "argmax": (2, math.inf, self._argmax),
+            "select": (2, math.inf, self._select),
+        }
+
+    def compile(self, expression: Expression) -> Value:
+        with self.reading(expression):
+            return self.number(expression.tree)
+
+    @contextmanager
+    def reading(self, expression: Expression) -> Iterator[None]:
+        """Make errors quote the expression."""
+        try:
+            yield
+        except ScenarioError as error:
+            raise expression.error(str(error)) from None
+        except (OverflowError, ZeroDivisionError):
+            raise expression.error("a constant part is undefined or too large. Check its numbers.") from None
+        except RecursionError:
+            raise expression.error("it is nested too deeply. Split it with `define`.") from None
+
+    def node(self, value: Value) -> int:
+        return self.builder.constant(float(value)) if isinstance(value, Fraction) else value
+
+    def apply(self, op: Op, *arguments: Value) -> Value:
+        constants = [argument for argument in arguments if isinstance(argument, Fraction)]
+        if len(constants) == len(arguments):
+            return _constant(op, constants)
+        if op == Op.POWER:
+            base, exponent = arguments
+            if not isinstance(exponent, Fraction):
+                logarithm = self.builder.apply(Op.LOG, self.node(base))
+                return self.apply(Op.EXP, self.apply(Op.MULTIPLY, exponent, logarithm))
+            if float(exponent) in (0, 1):
+                return base if float(exponent) else Fraction(1)
+        if op == Op.DIVIDE and constants == [0] and isinstance(arguments[1], Fraction):
+            raise ScenarioError("it divides by zero. Check its constants.")
+        return self.builder.apply(op, *map(self.node, arguments))
+
+    def number(self, tree: ast.expr) -> Value:
+        if isinstance(tree, ast.BinOp):
+            chain = []
+            while isinstance(tree, ast.BinOp):  # a loop, so that a long sum needs no deep recursion
+                chain.append(tree)
+                tree = tree.left
+            value = self.number(tree)
+            for link in reversed(chain):
+                value = self.apply(_OPERATORS[type(link.op)], value, self.number(link.right))
+            return value
+        match tree:
+            case ast.Constant(value=int(number)):
+                float(number)  # raises if it is too large
+                return Fraction(number)
+            case ast.Constant(value=float(number)):
+                return decimal(number)
+            case ast.Name(id=name):
+                if name not in self.values:
+                    raise ScenarioError(f"`{name}` is not defined here. {suggest(name, self.values)}")
+                return self.values[name]
+            case ast.UnaryOp(op=ast.USub()):
+                return self.apply(Op.NEGATE, self.number(tree.operand))
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.number(tree.operand)
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                return self._call(name, tree.args)
+            case ast.Compare() | ast.BoolOp():
+                raise ScenarioError("a condition is not a number. Write `where(condition, 1, 0)`.")
+            case ast.Tuple():
+                raise ScenarioError("one number is needed. Write decimals with a point, and intervals as [a, b].")
+        raise ScenarioError("it is not arithmetic. A product needs its `*`, as in `2*(x + 1)`.")
+
+    def _condition(self, tree: ast.expr) -> Value:
+        if isinstance(tree, ast.BoolOp):
+            parts = [self._condition(part) for part in tree.values]
+            return reduce(self._both if isinstance(tree.op, ast.And) else self._either, parts)
+        if not isinstance(tree, ast.Compare):
+            raise ScenarioError("`where` starts with a comparison, as in `where(x > 0, a, b)`.")
+        tests = [self.apply(Op.LESS if strict else Op.AT_MOST, a, b) for a, b, strict in self.comparisons(tree)]
+        return reduce(self._both, tests)
+
+    def comparisons(self, tree: ast.Compare) -> Iterator[tuple[Value, Value, bool]]:
+        """The (smaller, larger, strictly) that must all hold for a chain of comparisons to hold."""
+        sides = [self.number(side) for side in (tree.left, *tree.comparators)]
+        for sign, (left, right) in zip(tree.ops, pairwise(sides), strict=True):
+            if isinstance(sign, ast.Lt | ast.LtE | ast.Eq):
+                yield left, right, isinstance(sign, ast.Lt)
+            if isinstance(sign, ast.Gt | ast.GtE | ast.Eq):
+                yield right, left, isinstance(sign, ast.Gt)
+
+    def _call(self, name: str, arguments: list[ast.expr]) -> Value:
+        if name not in self._functions:
+            hint = f"Write `{name}*(...)` to multiply." if name in self.values else suggest(name, self._functions)
+            raise ScenarioError(f"`{name}` is not a function. {hint}")
+        fewest, most, function = self._functions[name]
+        if not fewest <= len(arguments) <= most:
+            needed = f"{fewest} or more" if most > fewest else fewest
+            raise ScenarioError(f"`{name}` takes {needed} argument(s), but has {len(arguments)}.")
+        first = self._condition(arguments[0]) if name == "where" else self.number(arguments[0])
+        return function(first, *map(self.number, arguments[1:]))
+
+    def _fold(self, op: Op, *arguments: Value) -> Value:
+        return reduce(partial(self.apply, op), arguments)
+
+    def _clip(self, value: Value, low: Value, high: Value) -> Value:
+        if isinstance(low, Fraction) and isinstance(high, Fraction) and low > high:
+            raise ScenarioError("the limits of `clip` are reversed. Write `clip(value, low, high)`.")
+        return self.apply(Op.MIN, self.apply(Op.MAX, value, low), high)
+
+    def _where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        if isinstance(condition, Fraction):
+            return if_true if condition else if_false
+        return self.apply(Op.WHERE, if_true, if_false, condition)
+
+    def _both(self, first: Value, second: Value) -> Value:
+        return self._where(first, second, _FALSE)
+
+    def _either(self, first: Value, second: Value) -> Value:
+        return self._where(first, _TRUE, second)
+
+    def _argmax(self, best: Value, *others: Value) -> Value:
+        choice: Value = Fraction(0)
+        for index, score in enumerate(others, start=1):
+            choice = self._where(self.apply(Op.LESS, best, score), Fraction(index), choice)
+            best = self.apply(Op.MAX, best, score)
+        return choice
+
+    def _select(self, index: Value, *options: Value) -> Value:
+        """The option nearest to `index`; undefined where there is none."""
+        if isinstance(index, Fraction) and not -0.5 <= index < len(options) - 0.5:
+            raise ScenarioError(f"the index of `select` must be from 0 to {len(options) - 1}.")
+        undefined = self.builder.constant(math.nan)
+        result: Value = undefined
+        for place, option in reversed(list(enumerate((undefined, *options)))):
+            result = self._where(self.apply(Op.LESS, index, place - Fraction(1, 2)), option, result)
+        return result
+
+
+def _constant(op: Op, arguments: list[Fraction]) -> Fraction:
+    if op in _EXACT:
+        exact = _EXACT[op](*arguments)
+    elif op == Op.POWER and arguments[1].denominator == 1 and abs(arguments[1]) <= 64:
+        exact = arguments[0] ** int(arguments[1])
+    else:
+        with np.errstate(all="ignore"):
+            return decimal(ELEMENTWISE[op](*(np.array([float(value)]) for value in arguments))[0])
+    rounded = float(exact)  # raises if it is too large
+    return exact if exact.denominator.bit_length() <= _LONGEST_FRACTION else decimal(rounded)

@@ -1,0 +1,89 @@
+"""The one kernel decorator, and the threads that run kernels.
+
+Kernels release the GIL and run on a plain thread pool. Unlike numba's own threading layers, that
+survives a fork and calls from several threads, and it lets Ctrl-C and deadlines in between chunks.
+"""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+THREADS: int = numba.config.NUMBA_NUM_THREADS
+_SHORTEST_CHUNK_NS = 1e5  # below this, waking a thread costs more than it saves
+_LONGEST_CHUNK_NS = 2e7
+
+
+@cache
+def _source_hash(folder: Path) -> str:
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(text for text in sources if b"closedloop.jit" in text)).hexdigest()[:8]
+
+
+def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+    # numba's cache misses a change to a callee in another file, so the name carries the callees' hash.
+    for folder in (Path(__file__).parent, Path(inspect.getfile(function)).parent):
+        function.__qualname__ += "_" + _source_hash(folder)
+    # fastmath is always given: a callee without it would inherit its first caller's.
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    if not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):  # no cache folder is writable
+            compiled.enable_caching()
+    return compiled
+
+
+def kernel(function: Function) -> Function:
+    """Compile with strict IEEE arithmetic. A kernel called from Python fills `out` and returns nothing."""
+    return _compile(function, False)
+
+
+def dot_kernel(function: Function) -> Function:
+    """Compile sums of products, whose error bound holds in any order and with fused operations."""
+    return _compile(function, {"contract", "reassoc"})
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(THREADS, thread_name_prefix="kernel")
+
+
+def run_threaded(
+    function: Callable[..., None],
+    count: int,
+    *arguments: object,
+    item_ns: float,
+    check: Callable[[], None] | None = None,
+) -> None:
+    """Call `function(start, stop, *arguments)` on chunks that cover range(count).
+
+    `item_ns` is a rough time for one item. `check` runs before each chunk and may raise to stop the work.
+    """
+    chunk_ns = min(max(count * item_ns / (4 * THREADS), _SHORTEST_CHUNK_NS), _LONGEST_CHUNK_NS)
+    chunk = max(1, int(chunk_ns / item_ns))
+    starts = iter(range(0, count, chunk))
+
+    def work() -> None:
+        for start in starts:
+            if check:
+                check()
+            function(start, min(start + chunk, count), *arguments)
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(THREADS, count // chunk) - 1)]
+    try:
+        work()
+    finally:
+        for _ in starts:  # leave the helpers nothing more to take
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

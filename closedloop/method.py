@@ -1,0 +1,93 @@
+"""What every method takes and gives."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from numbers import Integral, Real
+from typing import ClassVar
+
+from closedloop.arrays import Floats
+from closedloop.errors import ScenarioError, UnsupportedError, shorten
+from closedloop.scenario import Scenario
+
+Progress = Callable[[str, float], None]
+"""Told the name of the work at hand, and the share of it that is done."""
+
+
+class Claim(StrEnum):
+    PROVED = "proved"
+    STATISTICAL = "statistical"
+    ESTIMATE = "estimate"
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Budget:
+    """The deadline and the progress callback. Methods check it about every 0.1 s."""
+
+    def __init__(self, seconds: float | None = None, progress: Progress | None = None) -> None:
+        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self._progress = progress
+
+    def check(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise OutOfTime
+
+    def report(self, task: str, done: float) -> None:
+        self.check()
+        if self._progress:
+            self._progress(task, done)
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Bounds on the scenario's risk, and what stands behind them."""
+
+    lower: float
+    upper: float
+    claim: Claim
+    limit: str = ""
+    """Sentences on what keeps the bounds apart, and what to try."""
+    confidence: float | None = None
+    """For a statistical claim."""
+    start: tuple[float, ...] | None = None
+    """The worst start that was found."""
+    details: Mapping[str, object] = field(default_factory=dict)
+    """What the method chose or counted, as JSON values."""
+    arrays: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to bound the risk. Its fields are its settings."""
+
+    name: ClassVar[str]
+    claim: ClassVar[Claim]
+
+    @abstractmethod
+    def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
+        """Yield ever better findings. Raises `UnsupportedError` before the first if the scenario does not fit."""
+
+    def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> tuple[Floats, Floats]:
+        """Bounds on the risk from each of the (n, states) points, from a finding of this method."""
+        raise UnsupportedError(f"the {self.name} method gives no risk for each start. Use the grid method.")
+
+
+def whole_setting(name: str, value: object, least: int) -> int:
+    """A method's setting as an int. `1e6` passes."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or (number := int(value)) < least:  # type: ignore[call-overload]
+        raise ScenarioError(f"`{name}` must be a whole number of at least {least}, but is `{shorten(value)}`.")
+    return number
+
+
+def share_setting(name: str, value: object) -> float:
+    """A method's setting as a float strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ScenarioError(f"`{name}` must be a number between 0 and 1, but is `{shorten(value)}`.")
+    return float(value)

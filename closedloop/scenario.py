@@ -1,0 +1,48 @@
+"""The question: a loop, its uncertainty, where it starts and what it must do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from closedloop.graph import Graph
+from closedloop.initial import Initial
+from closedloop.noise import Noise
+from closedloop.sets import Box
+from closedloop.specification import Property
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Sensors, controller and plant.
+
+    The inputs of `dynamics` are, in order: the states, the time, the noise variables, the disturbances and the
+    outputs of `sampler`. Noise named after a state is not among them: it is added after the step.
+    """
+
+    states: tuple[str, ...]
+    dynamics: Graph
+    """Gives the next state or, if `continuous`, the rate."""
+    continuous: bool
+    period: Fraction | None
+    """The time between draws of the noise and samples of the controller: 1 for a map, None if there are none."""
+    sampler: Graph | None
+    """The controller's values that a `rate` plant sees held for a period. It has the other inputs above."""
+    noise: Mapping[str, Noise]
+    disturbance: Mapping[str, tuple[float, float]]
+
+    @property
+    def noise_variables(self) -> tuple[str, ...]:
+        return tuple(name for name in self.noise if name not in self.states)
+
+    @property
+    def uses_time(self) -> bool:
+        return any(len(self.states) in graph.used_inputs for graph in (self.dynamics, self.sampler) if graph)
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    name: str
+    loop: Loop
+    initial: Initial
+    domain: Box | None
+    property: Property

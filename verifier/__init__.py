@@ -1,0 +1,73 @@
+"""Proved bounds on the risk of control loops with neural-network controllers.
+
+>>> scenario = verifier.load("navigation.yaml")
+>>> result = verifier.verify(scenario, timeout=60)
+>>> result.verdict, result.risk.lower, result.risk.upper
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from abstraction.grid import Grid
+    from closedloop.errors import ScenarioError, UnsupportedError
+    from closedloop.method import Claim
+    from closedloop.montecarlo import Simulate
+    from closedloop.network import Network
+    from verifier.read.network import load_network
+    from verifier.result import Result, Risk
+    from verifier.scenario import Scenario, load
+    from verifier.solve import Interrupted, verify
+    from verifier.store import load_result
+    from verifier.verdict import Verdict
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Claim",
+    "Grid",
+    "Interrupted",
+    "Network",
+    "Result",
+    "Risk",
+    "Scenario",
+    "ScenarioError",
+    "Simulate",
+    "UnsupportedError",
+    "Verdict",
+    "load",
+    "load_network",
+    "load_result",
+    "verify",
+]
+
+# Names load on first use, so that `verifier --help` does not wait for numba.
+_HOMES = {
+    "abstraction.grid": ["Grid"],
+    "closedloop.errors": ["ScenarioError", "UnsupportedError"],
+    "closedloop.method": ["Claim"],
+    "closedloop.montecarlo": ["Simulate"],
+    "closedloop.network": ["Network"],
+    "verifier.read.network": ["load_network"],
+    "verifier.result": ["Result", "Risk"],
+    "verifier.scenario": ["Scenario", "load"],
+    "verifier.solve": ["Interrupted", "verify"],
+    "verifier.store": ["load_result"],
+    "verifier.verdict": ["Verdict"],
+}
+
+for _package in ("abstraction", "closedloop"):
+    if (_found := find_spec(_package)) and _found.submodule_search_locations is None:
+        raise ImportError(f"{_found.origin} hides loop-verifier's package `{_package}`. Rename that file.")
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'verifier' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

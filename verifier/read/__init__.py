@@ -1,0 +1,1 @@
+"""Readers of scenario and network files."""

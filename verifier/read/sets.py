@@ -1,0 +1,147 @@
+"""Sets, as scenario files write them."""
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from closedloop.errors import ScenarioError, shorten, suggest
+from closedloop.expression import Scope, Value
+from closedloop.operations import Op
+from closedloop.scenario import Loop
+from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed, Union, intersect
+from verifier.read.document import Key
+from verifier.read.names import Names
+from verifier.read.schema import formula, interval
+
+_FORMS = ({"all"}, {"polygon", "axes"}, {"set", "during"})
+SET_KEYS = frozenset().union(*_FORMS)
+
+
+@dataclass(frozen=True)
+class SetReader:
+    names: Names
+    scope: Scope
+    loop: Loop
+    horizon: Fraction
+    domain: Box | None = None
+    outside_window: Region = NOWHERE
+    """What a timed set is at other times."""
+    no_timing: str | None = None
+    """Why `during` is not allowed here."""
+
+    def read(self, entry: Any, key: Key) -> Region:
+        with self.names.document.at(key):
+            if isinstance(entry, str):
+                return self._domain() if entry.strip() == "domain" else self._condition(entry, key)
+            if isinstance(entry, list):
+                reader = self
+                if self.outside_window is EVERYWHERE and not self.no_timing:
+                    reason = "a timed set in a `stay` list makes the union everything at other times."
+                    reader = replace(self, no_timing=f"{reason} To require every set, write `{{all: [...]}}`.")
+                return Union(tuple(reader._members(entry, key)))
+            if not isinstance(entry, dict) or not entry:
+                raise ScenarioError(f"`{shorten(entry)}` is not a set. Write a box, an inequality or a list of sets.")
+            if form := next((form for form in _FORMS if form & entry.keys()), None):
+                return self._form(entry, form, key)
+            return self.box(entry, key)
+
+    def box(self, entry: Mapping[str, Any], key: Key) -> Box:
+        low, high = [-math.inf] * len(self.loop.states), [math.inf] * len(self.loop.states)
+        for name, ends in entry.items():
+            with self.names.document.at((*key, name)):
+                axis = self._axis(name)
+                texts = interval(ends) if isinstance(ends, list) else (formula(ends), formula(ends))
+                low[axis], high[axis] = map(float, self.names.interval(texts, (*key, name)))
+        return Box(tuple(low), tuple(high))
+
+    def _axis(self, name: str) -> int:
+        if name not in self.loop.states:
+            hint = (
+                "Write decimals with a point."
+                if name.isdigit()
+                else suggest(name, [*self.loop.states, *sorted(SET_KEYS)])
+            )
+            raise ScenarioError(f"`{name}` is not a state. {hint}")
+        return self.loop.states.index(name)
+
+    def _domain(self) -> Region:
+        if self.domain is None:
+            raise ScenarioError("the set `domain` is named, but the scenario has no `domain`. Add one.")
+        return self.domain
+
+    def _members(self, entry: Any, key: Key) -> list[Region]:
+        if not isinstance(entry, list) or not entry:
+            raise self.names.document.error(key, "a list of one or more sets is needed. Add a set, or remove the key.")
+        return [self.read(member, (*key, index)) for index, member in enumerate(entry)]
+
+    def _form(self, entry: dict[str, Any], form: set[str], key: Key) -> Region:
+        if "polygon" in entry and len(self.loop.states) == 2:
+            entry = {"axes": list(self.loop.states), **entry}
+        keys = " and ".join(f"`{name}`" for name in sorted(form, reverse=True))
+        if extra := [name for name in entry if name not in form]:
+            message = f"`{extra[0]}` does not belong here. Write this kind of set with {keys} alone."
+            raise self.names.document.error((*key, extra[0]), message)
+        if entry.keys() != form:
+            raise ScenarioError(f"this kind of set needs both {keys}. Add the missing one.")
+        if "all" in entry:
+            return intersect(self._members(entry["all"], (*key, "all")))
+        return self._polygon(entry, key) if "polygon" in entry else self._timed(entry, key)
+
+    def _polygon(self, entry: dict[str, Any], key: Key) -> Region:
+        from closedloop.polygon import Polygon  # few scenarios need shapely
+
+        axes, corners = entry["axes"], entry["polygon"]
+        if not isinstance(axes, list) or len(axes) != 2 or axes[0] == axes[1]:
+            raise ScenarioError("`axes` names two different states, such as [x, y].")
+        if not isinstance(corners, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in corners):
+            raise ScenarioError("`polygon` is a list of vertices, such as [[0, 0], [1, 0], [0, 1]].")
+        numbers = [float(self.names.number(formula(end), (*key, "polygon"))) for pair in corners for end in pair]
+        vertices = tuple(zip(numbers[::2], numbers[1::2], strict=True))
+        return Polygon(vertices, (self._axis(str(axes[0])), self._axis(str(axes[1]))))
+
+    def _timed(self, entry: dict[str, Any], key: Key) -> Region:
+        with self.names.document.at((*key, "during")):
+            if self.no_timing:
+                raise ScenarioError(self.no_timing)
+            start, end = self.names.interval(interval(entry["during"]), (*key, "during"))
+            if start < 0 or end > self.horizon:
+                raise ScenarioError(f"`during` must lie within [0, {float(self.horizon):g}], the horizon. Change one.")
+            if not self.loop.continuous and (start.denominator, end.denominator) != (1, 1):
+                raise ScenarioError("`during` counts steps for a `next` plant. Give whole numbers.")
+        inner = replace(self, no_timing="`during` cannot lie inside another. Give each set one interval.")
+        return Timed(inner.read(entry["set"], (*key, "set")), start, end, self.outside_window)
+
+    def _condition(self, text: str, key: Key) -> Region:
+        expression = self.names.parse(text, key)
+        with self.scope.reading(expression):
+            return self._region(expression.tree)
+
+    def _region(self, tree: ast.expr) -> Region:
+        if isinstance(tree, ast.BoolOp):
+            members = [self._region(part) for part in tree.values]
+            return intersect(members) if isinstance(tree.op, ast.And) else Union(tuple(members))
+        if not isinstance(tree, ast.Compare):
+            raise ScenarioError("a set is `domain`, or inequalities such as `x <= 1` joined by `and` and `or`.")
+        comparisons = list(self.scope.comparisons(tree))
+        if any(strict for _, _, strict in comparisons):
+            raise ScenarioError("sets are closed. Write `<=` or `>=`.")
+        return intersect([self._at_most(smaller, larger) for smaller, larger, _ in comparisons])
+
+    def _at_most(self, smaller: Value, larger: Value) -> Region:
+        size = len(self.loop.states)
+        if isinstance(smaller, Fraction) and isinstance(larger, Fraction):
+            raise ScenarioError("it compares two constants. Use a state in each inequality.")
+        # A bound on one state is a box, whose face the methods can meet exactly.
+        for axis, state in enumerate(self.scope.values[name] for name in self.loop.states):
+            low, high = [-math.inf] * size, [math.inf] * size
+            for side, other, ends in ((smaller, larger, high), (larger, smaller, low)):
+                if isinstance(other, Fraction) and side == state:
+                    ends[axis] = float(other)
+                    return Box(tuple(low), tuple(high))
+        graph = self.scope.builder.build([self.scope.node(self.scope.apply(Op.SUBTRACT, smaller, larger))])
+        if max(graph.used_inputs, default=0) > size:
+            raise ScenarioError("a set cannot depend on noise, a disturbance or a held control. Use states and `t`.")
+        return Inequality(graph.with_inputs(size + 1))

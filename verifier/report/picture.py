@@ -1,0 +1,114 @@
+"""A result's picture: the state space with the sets and sample runs, and a view against time."""
+
+import warnings
+from fractions import Fraction
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from closedloop.method import Budget
+from closedloop.simulate import Runs, simulate, switching_disturbances
+from verifier.report.plane import draw_plane, risk_floor, span
+from verifier.result import Result
+from verifier.verdict import round_outward
+
+_RUNS = 24
+_UPPER, _LOWER = "#c2410c", "#1d4ed8"
+
+
+def draw(result: Result) -> Figure:
+    figure = Figure(figsize=(11, 4.9), dpi=110)
+    left, right = figure.add_axes((0.06, 0.2, 0.43, 0.64)), figure.add_axes((0.61, 0.2, 0.37, 0.64))
+    runs = _sample_runs(result)
+    handles: list[Artist] = []
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        if len(result.scenario.loop.states) > 1:
+            handles = draw_plane(left, result, runs)
+        else:
+            _draw_line(left, result, runs)
+        if "curve" in result.finding.arrays:
+            _draw_bounds(right, result)
+        else:
+            _draw_states(right, result, runs)
+    figure.legend(
+        handles=handles, loc="lower left", ncols=6, frameon=False, bbox_to_anchor=(0.03, 0.01), columnspacing=1.2
+    )
+    lower, upper = round_outward(*result.risk, result.scenario.property.max_risk)
+    title = f"{result.scenario.name[:60]}: {result.verdict.value}. Risk from {lower} to {upper} ({result.claim.value})"
+    figure.suptitle(title, parse_math=False, fontweight="bold")
+    return figure
+
+
+def _sample_runs(result: Result) -> Runs:
+    """Runs from random starts, and a few from the worst."""
+    scenario, generator = result.scenario, np.random.default_rng(0)
+    starts = np.resize(scenario.initial.sample(_RUNS, generator), (_RUNS, len(scenario.loop.states)))
+    if result.finding.start:
+        starts[:4] = result.finding.start
+    signals = switching_disturbances(scenario, _RUNS, generator)
+    return simulate(scenario, starts, generator, signals, Budget(), record=True)
+
+
+def _draw_bounds(axes: Axes, result: Result) -> None:
+    scenario = result.scenario
+    left, lower, upper = result.finding.arrays["curve"].T
+    if scenario.loop.uses_time or scenario.property.uses_time:
+        steps = float(scenario.property.horizon) - left
+        axes.set(xlabel="step at which the run starts", title="Proved bounds against the starting time")
+    else:
+        steps = left
+        axes.set(xlabel="horizon (steps)", title="Proved bounds against the horizon")
+    floor = risk_floor(result)
+    axes.fill_between(
+        steps, np.maximum(lower, floor / 10), np.maximum(upper, floor / 10), color=_UPPER, alpha=0.15, lw=0
+    )
+    axes.plot(steps, np.maximum(upper, floor / 10), ".-", color=_UPPER, label="upper bound")
+    axes.plot(steps, np.maximum(lower, floor / 10), ".-", color=_LOWER, label="lower bound")
+    if limit := scenario.property.max_risk:
+        axes.axhline(limit, color="black", linestyle="--", linewidth=1, label="max_risk")
+    axes.set(yscale="log", ylim=(floor, min(max(upper.max(), limit or 0, floor) * 10, 1.5)))
+    axes.set_ylabel("risk from the worst start")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+
+
+def _draw_states(axes: Axes, result: Result, runs: Runs) -> None:
+    loop = result.scenario.loop
+    names = loop.states[:10]
+    for index in range(len(names)):
+        axes.plot(
+            runs.times, np.clip(runs.states[:, :, index], -1e100, 1e100), color=f"C{index}", linewidth=0.7, alpha=0.6
+        )
+    axes.legend([Line2D([], [], color=f"C{index}") for index in range(len(names))], names, fontsize="small", ncols=2)
+    axes.set(xlabel="time" if loop.continuous else "step", title="Sample runs against time")
+    axes.grid(alpha=0.3)
+
+
+def _draw_line(axes: Axes, result: Result, runs: Runs) -> None:
+    """With one state, the map is a curve."""
+    scenario = result.scenario
+    if scenario.domain and result.finding.arrays:
+        points = np.linspace(scenario.domain.low, scenario.domain.high, 600)
+        lower, upper = result.risk_at(points)
+        axes.plot(points, upper, color=_UPPER, label="upper bound")
+        axes.plot(points, lower, color=_LOWER, label="lower bound")
+        axes.set(ylabel="risk", title="Proved bounds from each start")
+    else:
+        points = np.linspace(*span(result, runs, 0), 600)[:, None]
+        axes.plot(runs.states[:, :, 0], runs.times, color="black", linewidth=0.7, alpha=0.6)
+        axes.set(ylabel="time", title="Sample runs")
+    fails, _, to_goal = scenario.property.judge(points, Fraction(scenario.property.horizon))
+    for where, colour, label in ((fails, "grey", "fails"), (to_goal <= 0, "green", "reach")):
+        if where.any():
+            band = axes.get_xaxis_transform()
+            axes.fill_between(points[:, 0], 0, 1, where=where, transform=band, color=colour, alpha=0.25, label=label)
+    for index, part in enumerate(scenario.initial.parts):
+        axes.axvspan(part.low[0], part.high[0], color="#0891b2", alpha=0.3, label=None if index else "initial")
+    axes.set_xlabel(scenario.loop.states[0])
+    axes.legend()

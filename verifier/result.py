@@ -1,0 +1,103 @@
+"""What `verify` answers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from closedloop.arrays import Floats
+from closedloop.boxes import Boxes
+from closedloop.errors import ScenarioError
+from closedloop.initial import START
+from closedloop.method import Claim, Finding, Method
+from closedloop.network import as_batch
+from verifier.scenario import Scenario
+from verifier.verdict import Verdict, round_outward
+
+FORMAT = 1
+
+
+class Risk(NamedTuple):
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    scenario: Scenario
+    method: Method
+    verdict: Verdict
+    reason: str
+    finding: Finding
+    seconds: float
+    stopped: str | None
+    """`timeout` or `interrupt`, if the method did not finish."""
+    version: str
+    hashes: Mapping[str, str]
+    """SHA-256 of the files that the scenario was first read from."""
+
+    @property
+    def claim(self) -> Claim:
+        return self.finding.claim
+
+    @property
+    def confidence(self) -> float | None:
+        return self.finding.confidence
+
+    @property
+    def risk(self) -> Risk:
+        """Bounds on the probability of failure from the worst start."""
+        return Risk(self.finding.lower, self.finding.upper)
+
+    @property
+    def witness(self) -> None:
+        """A proved failing run of a loop without noise. The grid and simulation give none."""
+
+    def risk_at(self, points: ArrayLike) -> tuple[Floats, Floats]:
+        """Proved lower and upper bounds on the risk from each of the (n, states) starts."""
+        starts = as_batch(points, len(self.scenario.loop.states), "points")
+        if not np.isfinite(starts).all():
+            raise ScenarioError("`points` holds an infinity. Give finite starts.")
+        if not len(starts):
+            return np.empty(0), np.empty(0)
+        lower, upper = self.method.risk_at(self.scenario, self.finding, starts)
+        is_initial = self.scenario.initial.region.classify(Boxes.between(starts, starts), START)[0]
+        return lower, np.where(is_initial, np.minimum(upper, self.risk.upper), upper)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that `result.json` holds."""
+        states, start = self.scenario.loop.states, self.finding.start
+        return {
+            "format": FORMAT,
+            "scenario": self.scenario.name,
+            "method": self.method.name,
+            "verdict": self.verdict.value,
+            "claim": self.claim.value,
+            "confidence": self.confidence,
+            "reason": self.reason,
+            "risk": self.risk._asdict(),
+            "max_risk": self.scenario.property.max_risk,
+            "worst_start": start and dict(zip(states, start, strict=True)),
+            "seconds": self.seconds,
+            "stopped": self.stopped,
+            "settings": asdict(self.method),
+            "details": dict(self.finding.details),
+            "version": self.version,
+            "hashes": dict(self.hashes),
+        }
+
+    def save(self, folder: str | os.PathLike[str], *, picture: bool = True) -> None:
+        """Write a result folder, whole or not at all. It replaces only an empty folder or an untouched result."""
+        from verifier.store import save_result
+
+        save_result(self, Path(folder), picture)
+
+    def __repr__(self) -> str:
+        lower, upper = round_outward(*self.risk, self.scenario.property.max_risk)
+        return f"<Result {self.verdict.value}: risk in [{lower}, {upper}], {self.claim.value}, by {self.method.name}>"

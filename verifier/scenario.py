@@ -1,0 +1,112 @@
+"""Scenarios from files and dicts."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from closedloop import scenario
+from closedloop.errors import ScenarioError, suggest
+from closedloop.method import Method
+from closedloop.network import Network
+from verifier.methods import make_method
+from verifier.read.document import MAX_BYTES, Document, dotted, parse_yaml
+from verifier.read.files import read_file
+from verifier.read.loop import read_loop
+from verifier.read.names import Names
+from verifier.read.network import NetworkFile, read_network
+from verifier.read.question import read_question
+from verifier.read.schema import ScenarioFile, validate
+
+RESOLVED_NAME = "scenario.yaml"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scenario(scenario.Scenario):
+    """A checked, immutable question. Make one with `verifier.load` or `Scenario.from_dict`."""
+
+    networks: Mapping[str, Network]
+    """By section: `controller`, `plant`."""
+    methods: Mapping[str, Method]
+    """The settings that the file prefers."""
+    hashes: Mapping[str, str]
+    """SHA-256 of each input file."""
+    files: Mapping[str, bytes]
+    """Files that state the same question on their own: the YAML with its overrides, and the weights."""
+    places: Mapping[str, str]
+    """The file and line of the whole (under ""), and of each method's settings."""
+
+    @staticmethod
+    def from_dict(data: Mapping[str, object], *, set: Mapping[str, object] | None = None) -> Scenario:
+        """From the keys of a scenario file. Paths are relative to the working directory."""
+        return _build(Document.of(data, "scenario", Path()), "scenario", set, {})
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.name!r} of {', '.join(self.loop.states)}>"
+
+
+def load(path: str | os.PathLike[str], *, set: Mapping[str, object] | None = None) -> Scenario:
+    """Read and check a scenario file. `set` overrides entries by dotted path, and None removes one."""
+    file = Path(path)
+    content = read_file(file, MAX_BYTES)
+    document = Document.of(parse_yaml(content, str(file)), str(file), file.parent)
+    return _build(document, file.stem, set, {file.name: hashlib.sha256(content).hexdigest()})
+
+
+def _build(document: Document, name: str, overrides: Mapping[str, object] | None, hashes: dict[str, str]) -> Scenario:
+    for path, value in (overrides or {}).items():
+        document.override(path, value)
+    file = validate(document)
+    stored = _read_networks(file, document, hashes)
+    networks = {section: found.network for section, found in stored.items()}
+    names = Names(document)
+    loop, scope = read_loop(file, names, networks)
+    initial, domain, question = read_question(file, names, loop, scope)
+    _check_new_names(names)
+    methods = {}
+    for method, settings in file.methods.items():
+        with document.at(("methods", method)):
+            methods[method] = make_method(method, settings)
+
+    name = file.name or name
+    for section in stored:
+        document.data[section]["network"]["file"] = f"{section}.onnx"
+    files = {f"{section}.onnx": found.content for section, found in stored.items()}
+    files[RESOLVED_NAME] = _dump({"name": name, **document.data})
+    places = {"": document.origin, **{method: document.place(("methods", method)) for method in methods}}
+    return Scenario(name, loop, initial, domain, question, networks, methods, hashes, files, places)
+
+
+def _read_networks(file: ScenarioFile, document: Document, hashes: dict[str, str]) -> dict[str, NetworkFile]:
+    stored = {}
+    for section, part in (("controller", file.controller), ("plant", file.plant)):
+        if part and part.network:
+            key, path = (section, "network", "file"), Path(part.network.file)
+            with document.at(key):
+                folder = Path() if document.is_overridden(key) else document.folder
+                stored[section] = read_network(folder / path, part.network.tensor)
+            hashes.update(((path.parent / name).as_posix(), digest) for name, digest in stored[section].hashes.items())
+    return stored
+
+
+def _check_new_names(names: Names) -> None:
+    """An override of a misspelt constant would otherwise leave the question as it was."""
+    document = names.document
+    for name, key in names.declared.items():
+        if key in document.added and key[-2] in ("constants", "define") and name not in names.mentioned:
+            others = [other for other in names.declared if other != name]
+            raise ScenarioError(f"nothing uses `{dotted(key)}`. {suggest(name, others)}", document.place(key))
+
+
+def _dump(data: object) -> bytes:
+    writer, stream = YAML(typ="safe", pure=True), io.BytesIO()
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.width = 120
+    writer.dump(data, stream)
+    return stream.getvalue()
