@@ -24,7 +24,7 @@ def below(value: float, ulps: float) -> float:
     """A number under every real that `value` approximates to `ulps`. An overflow counts as finite."""
     if value > _LARGEST:
         value = _LARGEST
-    return value - (abs(value) * (ulps + 1.0) * EPS + UNDERFLOW)
+    return value - ((ulps + 1.0) * EPS * abs(value) + UNDERFLOW)
 
 
 @kernel
