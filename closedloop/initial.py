@@ -27,15 +27,15 @@ class InitialPart:
     high: Floats
 
     def sample(self, count: int, generator: np.random.Generator) -> Floats:
-        """Up to `count` points, spread over the part and its boundary."""
+        """About `count` points, spread over the part and its boundary."""
         share = generator.random((16 * count if self.is_shaped else count, len(self.low)))
         share[::2] = share[::2].round()  # the worst start is often a corner
         points = np.clip(self.low * (1 - share) + self.high * share, self.low, self.high)
         if not self.is_shaped:
             return points
         contained = self._contains(points)
-        if not contained.any():
-            return self._descend(count, generator)
+        if not contained[1::2].any():
+            return np.vstack([np.unique(points[contained], axis=0), self._descend(count, generator)])
         inner = generator.choice(points[contained], count)
         if not contained.all():  # move every other point out to the boundary
             outer = generator.choice(points[~contained], len(inner[::2]))

@@ -54,8 +54,17 @@ def middle_and_radius(low: float, high: float) -> tuple[float, float]:
     return (middle, radius) if abs(middle) < math.inf else (0.0, math.inf)
 
 
+@kernel
+def tail_bounds(z: float) -> tuple[float, float]:
+    """Lower and upper bounds on P(N(0, 1) > z), relatively tight for z >= 0. z may be off by an ulp."""
+    tail = 0.5 * math.erfc(z * math.sqrt(0.5))
+    # The tail magnifies a relative error in z by about z² + 1. Past 40 it underflows.
+    ulps = 2.0 * FUNCTION_ULPS + 4.0 * min(max(z, 0.0), 40.0) ** 2
+    return max(below(tail, ulps), 0.0), min(above(tail, ulps), 1.0)
+
+
 def normal_tail(z: Floats) -> tuple[Floats, Floats]:
-    """Lower and upper bounds on P(N(0, 1) > z), relatively tight for z >= 0. z may be off by 2 ulp."""
+    """`tail_bounds` of an array."""
     flat = np.ravel(z).astype(np.float64)
     lower, upper = np.empty_like(flat), np.empty_like(flat)
     _normal_tail(flat, lower, upper)
@@ -65,8 +74,4 @@ def normal_tail(z: Floats) -> tuple[Floats, Floats]:
 @kernel
 def _normal_tail(z: Floats, lower: Floats, upper: Floats) -> None:
     for i in range(len(z)):
-        tail = 0.5 * math.erfc(z[i] * math.sqrt(0.5))
-        # The tail magnifies a relative error in z by about z² + 1. Past 40 it underflows.
-        ulps = 2.0 * FUNCTION_ULPS + 4.0 * min(max(z[i], 0.0), 40.0) ** 2
-        lower[i] = max(below(tail, ulps), 0.0)
-        upper[i] = min(above(tail, ulps), 1.0)
+        lower[i], upper[i] = tail_bounds(z[i])

@@ -20,6 +20,11 @@ class Fates(NamedTuple):
     may_arrive: Bools
     must_arrive: Bools
 
+    @property
+    def is_decided(self) -> Bools:
+        """Whether every run ends here, in the same way."""
+        return self.must_fail | (self.must_arrive & ~self.may_fail)
+
     def settle(self, lower: Floats, upper: Floats) -> None:
         """Turn bounds on the risk of going on into bounds on the risk, in place. Failure comes first."""
         np.copyto(lower, 0.0, where=self.may_arrive)

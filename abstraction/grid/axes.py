@@ -87,14 +87,9 @@ class Smoothing(_Noisy):
         groups = np.pad(nodes, (0, tiled(self.size) - self.size), "edge").reshape(-1, TILE)
         super().__init__(edges, std, reach, groups[:, 0], groups[:, -1])
 
-        z = (self._fences[:, None, :] - groups[:, :, None]) / std
-        small, large = normal_tail(np.abs(z))  # the nearer tail, so that tiny masses do not cancel
-        above, below = z[..., :-1] >= 0, z[..., 1:] <= 0
         self._weights = np.zeros((2, len(groups), TILE, tiled(self._length)))
-        for weights, plus, minus, sign in zip(self._weights, (small, large), (large, small), (-1, 1), strict=True):
-            across = 1 - minus[..., :-1] - minus[..., 1:] + 2 * sign * EPS
-            mass = np.select([above, below], [plus[..., :-1] - minus[..., 1:], plus[..., 1:] - minus[..., :-1]], across)
-            weights[..., : self._length] = np.maximum(mass * (1 + sign * self._rounding), 0.0)
+        arguments = (self._fences, groups, std, self._rounding, self._weights)
+        run_threaded(kernels.masses, len(groups), *arguments, item_ns=30 * TILE * self._length)
 
     def locate(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         indices, error = np.arange(self.size, dtype=float), 8 * EPS * self.size
@@ -179,15 +174,14 @@ class AxisPlan:
         pad = 1e-9 * std + 4 * math.ulp(max(-low, high))
         low, high = low - pad, high + pad
         covered = (high - low) / side + 1
-        width = min(math.ceil(2 * reach / side), count) + 2 * TILE
+        width = math.ceil(min(2 * reach / side, count)) + 2 * TILE
         # A lattice is worth a few entries a cell, and a small one costs nothing.
-        per_cell, free = max(2, round(16 ** (1 / axes))), min(2 ** (14 / axes), 512)
-        affordable = max(per_cell * covered, min(2 ** (16 / axes), 4096))
-        # Cells cost about h/σ a step and curvature about (H/σ)², so H goes with the root of h.
-        spacing = min(0.5 * math.sqrt(side * std), _WIDEST_SPACING * std)
-        if high - low <= spacing * affordable and spacing > 1e3 * math.ulp(max(-low, high)):
-            size = math.ceil(max((high - low) / spacing, free)) + 1
-            return AxisPlan(std, reach, low, high, True, size, per_cell, width)
+        per_cell, free, cheap = max(2, round(16 ** (1 / axes))), min(2 ** (14 / axes), 512), 2 ** (16 / axes)
+        fewest = (high - low) / (_WIDEST_SPACING * std)
+        if fewest <= max(per_cell * covered, min(cheap, 4096)) and std > 1e4 * math.ulp(max(-low, high)):
+            # Cells cost about h/σ a step and curvature about (H/σ)², so H goes with the root of h.
+            balanced = min((high - low) / (0.5 * math.sqrt(side) * math.sqrt(std)), max(per_cell * count, cheap))
+            return AxisPlan(std, reach, low, high, True, math.ceil(max(fewest, balanced, free)) + 1, per_cell, width)
         # Values change only within reach of an edge, so only there do the intervals need to be short.
         per_cell = max(math.ceil(per_cell * min(2 * reach / side, 1)), min(int(free / covered), 64))
         size = math.ceil((covered + 1) * (per_cell + (2 * reach < side)))

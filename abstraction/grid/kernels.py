@@ -7,13 +7,35 @@ import numpy as np
 from closedloop.arrays import Floats, Ints
 from closedloop.jit import kernel
 from closedloop.matmul import TILE, multiply
-from closedloop.rounding import EPS
+from closedloop.rounding import EPS, tail_bounds
 
 STRIP = 256
 """Lines that are done together, few enough for a window of them to stay in the cache."""
 
 _HESSIAN = 0.48395
 """Just above 2φ(1), the largest second derivative of a smoothed function with values in [0, 1], for σ = 1."""
+
+
+@kernel
+def masses(start: int, stop: int, fences: Floats, nodes: Floats, std: float, rounding: float, out: Floats) -> None:
+    """Lower and upper bounds on the noise's mass between fences, from each group's nodes, padded by `rounding`."""
+    for group in range(start, stop):
+        for node in range(nodes.shape[1]):
+            right = (fences[group, 0] - nodes[group, node]) / std
+            right_tail = tail_bounds(abs(right))  # the nearer tail, so that tiny masses do not cancel
+            for cell in range(fences.shape[1] - 1):
+                left, left_tail = right, right_tail
+                right = (fences[group, cell + 1] - nodes[group, node]) / std
+                right_tail = tail_bounds(abs(right))
+                if left >= 0.0:
+                    least, most = left_tail[0] - right_tail[1], left_tail[1] - right_tail[0]
+                elif right <= 0.0:
+                    least, most = right_tail[0] - left_tail[1], right_tail[1] - left_tail[0]
+                else:
+                    least = 1.0 - left_tail[1] - right_tail[1] - 2.0 * EPS
+                    most = 1.0 - left_tail[0] - right_tail[0] + 2.0 * EPS
+                out[0, group, node, cell] = max(least * (1.0 - rounding), 0.0)
+                out[1, group, node, cell] = most * (1.0 + rounding)
 
 
 @kernel

@@ -62,7 +62,7 @@ class Grid(Method):
                 return
             if solution.leaks:
                 # Swapping the outside's bounds shows how close any grid on this domain could bring ours.
-                best = recurse(problem, cells, budget, "measuring what leaves the domain", outside=(1.0, 0.0))
+                best = recurse(replace(problem, outside=(1.0, 0.0)), cells, budget, "measuring what leaves the domain")
                 closest = min(best.upper, upper), max(best.lower, lower)
                 hopeless = closest[0] < closest[1] and not self._is_enough(scenario, *closest)
                 if hopeless or best.upper - lower <= 0.5 * (upper - lower):
@@ -84,7 +84,7 @@ class Grid(Method):
 
     def _first_counts(self, problem: Problem) -> tuple[int, ...]:
         size = len(problem.stds)
-        cells = self.cells if self.cells is not None else max(round(_FIRST_CELLS ** (1 / size)), 4)
+        cells = self.cells if self.cells is not None else min(max(round(_FIRST_CELLS ** (1 / size)), 4), 256)
         counts = cells if isinstance(cells, tuple) else (cells,) * size
         if len(counts) != size:
             raise ScenarioError(f"`cells` has {len(counts)} numbers for {size} states. Give one, or one for each.")

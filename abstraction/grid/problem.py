@@ -25,6 +25,8 @@ class Problem:
     scenario: Scenario
     domain: Box
     stds: tuple[float, ...]
+    outside: tuple[float, float] = (0.0, 1.0)
+    """The lower and upper risk of a run that is undecided outside the domain."""
 
     @staticmethod
     def of(scenario: Scenario) -> "Problem":
@@ -97,7 +99,7 @@ class Problem:
         )
         weights = sum(float(plan.size) * plan.window for plan in plans)
         slab = max(cells / (counts[0] + 2), min(cells, 2**17))
-        return (72 + 16 * size) * cells + 32 * lattice + (64 + 128 * size) * starts + 96 * weights + 64 * size * slab
+        return (72 + 16 * size) * cells + 32 * lattice + (64 + 128 * size) * starts + 32 * weights + 64 * size * slab
 
 
 def hull(images: Iterator[tuple[slice, Bounds]]) -> Bounds:

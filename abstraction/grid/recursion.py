@@ -30,10 +30,7 @@ class Solution:
     """Whether anything outside the domain was left undecided."""
 
 
-def recurse(
-    problem: Problem, cells: Cells, budget: Budget, task: str, outside: tuple[float, float] = (0.0, 1.0)
-) -> Solution:
-    """Bound the risk, taking `outside` as the lower and upper risk of a run that goes on outside the domain."""
+def recurse(problem: Problem, cells: Cells, budget: Budget, task: str) -> Solution:
     question, steps = problem.scenario.property, problem.steps
     budget.report(task, 0.0)
     lattice = Lattice(problem.plan(cells.counts, problem.means), cells.edges, problem.tail)
@@ -57,11 +54,11 @@ def recurse(
             inner = lower.reshape(cells.counts), upper.reshape(cells.counts)
         if fates is None or question.uses_time:
             fates = cells.fates(question, Fraction(time), budget)
-            leaks |= bool(np.any(is_outside & ~fates.must_fail & (fates.may_fail | ~fates.must_arrive)))
-        for bound, within, beyond in zip(values, inner, outside, strict=True):
-            bound[cells.inner] = within
-            np.copyto(bound, beyond, where=is_outside)
+            undecided = is_outside & ~fates.is_decided
+            leaks |= bool(undecided.any())
+        values[0][cells.inner], values[1][cells.inner] = inner
         fates.settle(*values)
+        values[0][undecided], values[1][undecided] = problem.outside
         field = lattice.expect(values, budget) if time > 1 else None
         budget.report(task, (steps - time + 1) / steps)
 

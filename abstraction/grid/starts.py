@@ -40,8 +40,10 @@ class Starts:
                 images = self._problem.images(self._boxes, (time, time), self._budget)
                 self._placed = lattice, lattice.locate(images, count)
             lower, upper = lattice.extremes(field, self._placed[1], self._budget)
-        lower[~self._within], upper[~self._within] = 0.0, 1.0
-        scenario.property.fates(self._boxes, Fraction(time)).settle(lower, upper)
+        fates = scenario.property.fates(self._boxes, Fraction(time))
+        fates.settle(lower, upper)
+        undecided = ~(self._within | fates.is_decided)
+        lower[undecided], upper[undecided] = self._problem.outside
         return lower, upper
 
 

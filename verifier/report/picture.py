@@ -22,7 +22,7 @@ _UPPER, _LOWER = "#c2410c", "#1d4ed8"
 
 def draw(result: Result) -> Figure:
     figure = Figure(figsize=(11, 4.9), dpi=110)
-    left, right = figure.add_axes((0.06, 0.2, 0.43, 0.64)), figure.add_axes((0.61, 0.2, 0.37, 0.64))
+    left, right = figure.add_axes((0.075, 0.2, 0.42, 0.64)), figure.add_axes((0.61, 0.2, 0.37, 0.64))
     runs = _sample_runs(result)
     handles: list[Artist] = []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
