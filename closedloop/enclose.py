@@ -1,32 +1,89 @@
-"""The interpreter that bounds a graph over boxes, rounding error included."""
+"""The interpreter that bounds a graph over boxes and zonotopes, rounding error included."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from closedloop.arrays import Floats
-from closedloop.forms import LANES, run_blocks
+from closedloop.arrays import Floats, Ints
+from closedloop.forms import run_blocks
 from closedloop.graph import Graph
-from closedloop.jit import run_threaded
+from closedloop.jit import THREADS, run_threaded
 from closedloop.program import to_program
 
-_SPARE_SYMBOLS = 16
-"""How many of a box's relaxations get a symbol of their own. Each costs as much as one more input."""
+Check = Callable[[], None] | None
+"""May raise to stop the work."""
+
+_NO_FORMS = np.empty((0, 0, 0))
+_CACHE_VALUES = 1 << 17
 
 
-def enclose(graph: Graph, low: Floats, high: Floats, check: Callable[[], None] | None = None) -> tuple[Floats, Floats]:
+class Forms(NamedTuple):
+    """Each output is within `remainder` of `centre + slopes @ ξ`, and from `lower` to `upper`.
+
+    `slopes` is (n, outputs, symbols) and the rest are (n, outputs). The first symbols are the inputs' own. The
+    others stand for relaxations, and lie in [−1, 1] too. Without a usable form, the remainder is infinite.
+    """
+
+    centre: Floats
+    slopes: Floats
+    remainder: Floats
+    lower: Floats
+    upper: Floats
+
+
+def enclose(graph: Graph, low: Floats, high: Floats, check: Check = None) -> tuple[Floats, Floats]:
     """Bounds on the graph's real-valued outputs over closed boxes: (n, inputs) -> (n, outputs), twice.
 
     Boxes may be unbounded. An output that may be undefined somewhere in a box gets (−inf, inf).
-    A box's bounds do not depend on the other boxes. `check` may raise to stop the work.
+    A box's bounds do not depend on the other boxes.
     """
-    program = to_program(graph)
+    varying = np.array([i for i in sorted(graph.used_inputs) if np.any(low[:, i] != high[:, i])], dtype=np.int64)
+    # A symbol costs as much as an input, so only a few relaxations get one: those of 2% of their value or more.
+    return _run(graph, low, high, varying, _NO_FORMS, _NO_FORMS, 16, 0.02, check)
+
+
+def enclose_forms(
+    graph: Graph,
+    centre: Floats,
+    generators: Floats,
+    *,
+    within: tuple[Floats, Floats] | None = None,
+    spare: int = 16,
+    share: float = 0.02,
+    check: Check = None,
+) -> Forms:
+    """Affine forms of the outputs for the inputs `centre + generators @ ξ`, with each ξ in [−1, 1].
+
+    `centre` is (n, inputs) and `generators` (n, inputs, symbols). The forms need hold only for inputs `within` the
+    given corners. Up to `spare` relaxations whose radius is `share` of their value's get a new symbol.
+    """
+    low, high = within or (np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf))
+    zonotopes = np.ascontiguousarray(np.concatenate([centre[..., None], generators], axis=2))
+    forms = np.zeros((len(centre), graph.outputs, 1 + zonotopes.shape[2] + spare))
+    lower, upper = _run(graph, low, high, np.empty(0, np.int64), zonotopes, forms, spare, share, check)
+    return Forms(forms[..., 1], forms[..., 2:], forms[..., 0], lower, upper)
+
+
+def _run(
+    graph: Graph,
+    low: Floats,
+    high: Floats,
+    varying: Ints,
+    zonotopes: Floats,
+    forms: Floats,
+    spare: int,
+    share: float,
+    check: Check,
+) -> tuple[Floats, Floats]:
+    program, count = to_program(graph), len(low)
+    rows = 8 + max(len(varying), forms.shape[2])
+    fitting = min(max(_CACHE_VALUES // (program.slots * rows) // 16 * 16, 16), 64)
+    lanes = max(min(fitting, -(-count // THREADS)), 1)
     # The kernel wants the boxes as the innermost axis, which is how column-major arrays hold them.
     low, high = (np.require(corner.T, np.float64, ["C", "W"]) for corner in (low, high))
-    varying = np.array([i for i in sorted(graph.used_inputs) if np.any(low[i] != high[i])], dtype=np.int64)
-    lower, upper = np.empty((2, graph.outputs, low.shape[1]))
-    box_ns = 10.0 * program.code[:, 2].sum() + 0.02 * len(program.numbers) * (len(varying) + 6)
-    blocks = -(-low.shape[1] // LANES)
-    arguments = (*program, varying, _SPARE_SYMBOLS, low, high, lower, upper)
-    run_threaded(run_blocks, blocks, *arguments, item_ns=LANES * box_ns, check=check)
+    lower, upper = np.empty((2, graph.outputs, count))
+    block_ns = (lanes + 8) * rows * program.values + 0.02 * lanes * rows * len(program.numbers)
+    arguments = (program, (lanes, spare, float(share)), varying, low, high, zonotopes, lower, upper, forms)
+    run_threaded(run_blocks, -(-count // lanes), *arguments, item_ns=block_ns, check=check)
     return lower.T, upper.T

@@ -1,6 +1,7 @@
 """The meaning of expressions: from a syntax tree to nodes of a graph.
 
-Constant parts are worked out in exact decimals as far as they are rational, and then mean the nearest float64.
+Constant parts are worked out in exact decimals, and then mean the nearest float64. `pi`, and each function's value
+on constants, count as the decimals of their float64.
 """
 
 import ast

@@ -72,12 +72,8 @@ class Initial:
 
     @staticmethod
     def of(region: Region, states: Sequence[str]) -> Initial:
-        """Raises if the set is empty or unbounded."""
-        parts = tuple(part for member in _members(region) if (part := _bound(member, states)))
-        initial = Initial(region, parts)
-        if not parts or not len(initial.sample(64, np.random.default_rng(0))):
-            raise ScenarioError("`initial` is empty: no state meets its conditions. Loosen them.")
-        return initial
+        """Raises if a member of the set is empty or unbounded."""
+        return Initial(region, tuple(_bound(member, states) for member in _members(region)))
 
     def sample(self, count: int, generator: np.random.Generator) -> Floats:
         """About `count` points, in random order."""
@@ -97,20 +93,23 @@ def _may_meet(region: Region, boxes: Boxes) -> Bools:
     return ~np.broadcast_to(region.classify(boxes, START)[1], boxes.shape)
 
 
-def _bound(region: Region, states: Sequence[str]) -> InitialPart | None:
-    """None if the set is proved empty."""
+def _bound(region: Region, states: Sequence[str]) -> InitialPart:
+    empty = ScenarioError("`initial`, or a member of it, is empty: no state meets its conditions. Loosen them.")
     if isinstance(region, Box):
         low, high = np.array(region.low), np.array(region.high)
     elif corners := _shrink(region, len(states)):
         low, high = corners
     else:
-        return None
+        raise empty
     if free := [name for name, far in zip(states, np.isinf(high - low), strict=True) if far]:
         raise ScenarioError(
             f"`initial` leaves `{'`, `'.join(free)}` unbounded. Give every state a value or an interval; "
             "join a box to inequalities with `{all: [...]}`."
         )
-    return InitialPart(region, low, high)
+    part = InitialPart(region, low, high)
+    if not len(part.sample(64, np.random.default_rng(0))):
+        raise empty
+    return part
 
 
 def _shrink(region: Region, size: int) -> tuple[Floats, Floats] | None:

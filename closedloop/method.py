@@ -9,6 +9,8 @@ from enum import StrEnum
 from numbers import Integral, Real
 from typing import ClassVar
 
+import numpy as np
+
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.scenario import Scenario
@@ -57,9 +59,11 @@ class Finding:
     """For a statistical claim."""
     start: tuple[float, ...] | None = None
     """The worst start that was found."""
+    suspects: Floats | None = None
+    """(n, states) starts that may fail, for the witness search to try first."""
     details: Mapping[str, object] = field(default_factory=dict)
     """What the method chose or counted, as JSON values."""
-    arrays: Mapping[str, Floats] = field(default_factory=dict)
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,13 @@ class Method(ABC):
 
     name: ClassVar[str]
     claim: ClassVar[Claim]
+    takes_control: ClassVar[bool] = False
+    """Whether the method can choose a scenario's free `control`."""
+
+    @property
+    def seeks_proof(self) -> bool:
+        """Whether the witness search and the provers should follow this method's estimate."""
+        return False
 
     @abstractmethod
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:

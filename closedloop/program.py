@@ -24,6 +24,8 @@ class Program(NamedTuple):
     numbers: Floats
     slots: int
     output: int
+    values: int
+    """How many are computed in all."""
 
 
 @lru_cache(maxsize=64)
@@ -68,7 +70,9 @@ def to_program(graph: Graph) -> Program:
         for dead in {owner[argument] for argument in node.arguments}:
             if last_use[dead] == index:
                 free[_room(graph.nodes[dead])].append(first[dead])
-    return Program(np.array(code, dtype=np.int64), np.concatenate(numbers), slots, first[-1])
+    return Program(
+        np.array(code, dtype=np.int64), np.concatenate(numbers), slots, first[-1], sum(row[2] for row in code)
+    )
 
 
 def _room(node: Node) -> int:

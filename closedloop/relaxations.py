@@ -19,6 +19,7 @@ Rule = tuple[float, float, float, float, float, float]
 
 RULE_ULPS = 64.0
 _UNDEFINED = (0.0, 0.0, 0.0, math.inf, math.nan, math.nan)
+_LOST_SLOPE = 1e-300  # a slope that underflows still matters for a huge operand
 _LARGEST_ANGLE = 1e6  # further out, a float is too coarse to mark a quarter turn
 
 
@@ -103,7 +104,8 @@ def _quotient(a: Range, b: Range) -> Rule:
     slope_a, weight, shift, spread, lower, upper = _product(a, (low, high))
     # The offsets may cancel, so the reciprocal's own error is charged here.
     radius += RULE_ULPS * EPS * (abs(slope) * max(-b[0], b[1]) + abs(offset) + radius)
-    return slope_a, weight * slope, shift + weight * offset, spread + abs(weight) * radius, lower, upper
+    spread += abs(weight) * radius + _LOST_SLOPE * max(-b[0], b[1])
+    return slope_a, weight * slope, shift + weight * offset, spread, lower, upper
 
 
 @kernel
@@ -174,7 +176,7 @@ def _curve(op: int, low: float, high: float, exponent: float) -> Rule:
         elif linear and derivative > slope > next_derivative:
             greatest = max(greatest, _peak(op, exponent, slope, left, right, 1.0, least))
         left, derivative = right, next_derivative
-    radius = 0.5 * (greatest - least) if linear else math.inf
+    radius = 0.5 * (greatest - least) + _LOST_SLOPE * (high - low) if linear else math.inf
     return slope, 0.0, 0.5 * (least + greatest), radius, max(lower, floor), min(upper, ceiling)
 
 

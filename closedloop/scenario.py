@@ -15,8 +15,8 @@ from closedloop.specification import Property
 class Loop:
     """Sensors, controller and plant.
 
-    The inputs of `dynamics` are, in order: the states, the time, the noise variables, the disturbances and the
-    outputs of `sampler`. Noise named after a state is not among them: it is added after the step.
+    The inputs of `dynamics` are, in order: the states, the time, the noise variables, the disturbances, the
+    controls and the outputs of `sampler`. Noise named after a state is not among them: it is added after the step.
     """
 
     states: tuple[str, ...]
@@ -29,6 +29,8 @@ class Loop:
     """The controller's values that a `rate` plant sees held for a period. It has the other inputs above."""
     noise: Mapping[str, Noise]
     disturbance: Mapping[str, tuple[float, float]]
+    control: Mapping[str, tuple[float, float]]
+    """Free inputs, chosen to keep the property before the disturbance answers."""
 
     @property
     def noise_variables(self) -> tuple[str, ...]:

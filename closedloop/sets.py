@@ -13,6 +13,7 @@ import numpy as np
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.enclose import enclose
+from closedloop.errors import ScenarioError
 from closedloop.evaluate import evaluate
 from closedloop.graph import Graph
 
@@ -158,10 +159,15 @@ class Timed(Region):
 
 
 def intersect(members: list[Region]) -> Region:
-    """The intersection, with its boxes merged into one."""
+    """The intersection, with its boxes merged into one. Raises if it is plainly empty."""
     boxes = [member for member in members if isinstance(member, Box)]
     if len(boxes) > 1:
         low, high = np.max([box.low for box in boxes], axis=0), np.min([box.high for box in boxes], axis=0)
-        merged = NOWHERE if np.any(low > high) else Box(tuple(low.tolist()), tuple(high.tolist()))
+        if np.any(low > high):
+            raise ScenarioError("the set is empty, as its bounds exclude each other. Swap them, or use `or`.")
+        merged = Box(tuple(low.tolist()), tuple(high.tolist()))
         members = [merged, *(member for member in members if not isinstance(member, Box))]
+    windows = [member for member in members if isinstance(member, Timed) and member.otherwise is NOWHERE]
+    if windows and max(window.start for window in windows) > min(window.end for window in windows):
+        raise ScenarioError("the set is empty, as its `during` intervals do not overlap. Use a list, not `all`.")
     return members[0] if len(members) == 1 else Intersection(tuple(members))

@@ -127,7 +127,14 @@ def test_random_expressions_are_enclosed(text, seed):
 
 
 @pytest.mark.parametrize(
-    "text", ["(x + 1e16) - 1e16", "(x*1e-170)*1e-170*1e170*1e170", "exp(800*x) / exp(799*x)", "tanh(x*1e308*4) - x"]
+    "text",
+    [
+        "(x + 1e16) - 1e16",
+        "1e-30/(1e150*x)*1e180",
+        "(x*1e-170)*1e-170*1e170*1e170",
+        "exp(800*x) / exp(799*x)",
+        "tanh(x*1e308*4) - x",
+    ],
 )
 def test_cancellation_underflow_and_overflow_are_covered(text):
     generator = np.random.default_rng(3)

@@ -270,3 +270,10 @@ def test_reference_risks(name, risk, verdict):
     scenario = verifier.load(CASES / "noisy" / f"{name}.yaml")
     assert_around(verify(scenario, Grid(cells=512)), risk, 7 * risk)
     assert verify(scenario).verdict == verdict
+
+
+@pytest.mark.parametrize("std", [1e-300, 1e-20, 0.01])
+def test_a_risk_too_small_to_resolve_ends_the_refinement(std):
+    scenario = scenario_of({"x": "x"}, {"x": 0}, 2, std={"x": std}, domain={"x": [-4, 4]}, stay="domain", max_risk=0)
+    result = verify(scenario)
+    assert result.risk.upper < 1e-12 and "too small to resolve" in result.reason

@@ -51,10 +51,11 @@ def edit(old, new, text=TEXT):
         (TEXT, "utf-16"),
         (TEXT.replace("\n", "\r\n"), "utf-8"),
         ("---\n# é\n" + edit("x + dt*u", "x +\n      dt*u"), "utf-8"),
+        (edit("x >= 1.5", "x\n    - y >= 1 and y\n    - x <= 3"), "utf-8"),
         (TEXT.replace("gain", "λ").replace("error", "lambda"), "utf-8"),
         (edit("{x: [-2, 2], y: [-2, 2]}", "{x: &side [-2, 2], y: *side}"), "utf-8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_files_as_people_save_them(text, encoding, tmp_path):
     scenario = load(tmp_path, text, encoding)
@@ -91,6 +92,12 @@ ERRORS = [
     (edit("{x: [0, 1], y: 0}", "x*x <= y"), 13, "unbounded"),
     (edit("  avoid: x >= 1.5\n", ""), 15, "no set"),
     (edit("avoid: x >= 1.5", "avoid:\n  stay: domain"), 17, "no value"),
+    (edit(" x >= 1.5", "\n    - x >= 1.5\n      - y >= 1"), 19, "continues the line above"),
+    (edit("x >= 1.5", "x >= 1.5\n    - y >= 1"), 18, "continues the line above"),
+    (edit("x >= 1.5", "2 <= x <= 1"), 17, "empty"),
+    (edit("x >= 1.5", "{all: [{set: x >= 1, during: [1, 2]}, {set: x >= 1, during: [3, 4]}]}"), 17, "empty"),
+    (edit("{x: [0, 1], y: 0}", "[{x: 0, y: 0}, x*x + y*y <= -1]"), 13, "empty"),
+    (edit("x: [-2, 2]", "x: [-1e308, 1e308]"), 14, "1e100"),
     (edit("x >= 1.5", "[]"), 17, "one or more"),
     (edit("x >= 1.5", "{}"), 17, "not a set"),
     (edit("x >= 1.5", "x > 1.5"), 17, "closed"),

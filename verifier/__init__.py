@@ -45,6 +45,8 @@ __all__ = [
 # Names load on first use, so that `verifier --help` does not wait for numba.
 _HOMES = {
     "abstraction.grid": ["Grid"],
+    "abstraction.polytope": ["Polytope"],
+    "hj": ["LevelSet"],
     "closedloop.errors": ["ScenarioError", "UnsupportedError"],
     "closedloop.method": ["Claim"],
     "closedloop.montecarlo": ["Simulate"],
@@ -57,7 +59,7 @@ _HOMES = {
     "verifier.verdict": ["Verdict"],
 }
 
-for _package in ("abstraction", "closedloop"):
+for _package in ("abstraction", "closedloop", "hj"):
     if (_found := find_spec(_package)) and _found.submodule_search_locations is None:
         raise ImportError(f"{_found.origin} hides loop-verifier's package `{_package}`. Rename that file.")
 

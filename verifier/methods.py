@@ -1,23 +1,35 @@
-"""The methods, by the names that files and the command line use."""
+"""The methods, by the names that files and the command line use. Each loads when it is first needed."""
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from abstraction.grid import Grid
 from closedloop.errors import ScenarioError, suggest
 from closedloop.method import Method
-from closedloop.montecarlo import Simulate
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (Grid, Simulate)}
-"""In the order in which the automatic choice tries them."""
+if TYPE_CHECKING:
+    from verifier.result import Result
+
+_METHODS = {
+    "grid": ("abstraction.grid:Grid", "verifier.result:Result"),
+    "polytope": ("abstraction.polytope:Polytope", "verifier.polytope:PolytopeResult"),
+    "levelset": ("hj:LevelSet", "verifier.levelset:LevelSetResult"),
+    "simulate": ("closedloop.montecarlo:Simulate", "verifier.result:Result"),
+}
+"""Each method's class, and that of its results."""
 
 
 def make_method(name: str, settings: Mapping[str, Any]) -> Method:
-    if name not in METHODS:
-        raise ScenarioError(f"there is no method `{name}`. {suggest(name, METHODS)}")
-    known = [field.name for field in fields(METHODS[name])]
+    if name not in _METHODS:
+        raise ScenarioError(f"there is no method `{name}`. {suggest(name, _METHODS)}")
+    kind = resolve_name(_METHODS[name][0])
+    known = [field.name for field in fields(kind)]
     for setting in settings:
         if setting not in known:
             raise ScenarioError(f"the {name} method has no setting `{setting}`. {suggest(setting, known)}")
-    return METHODS[name](**settings)
+    return kind(**settings)
+
+
+def result_type(method: Method) -> "type[Result]":
+    return resolve_name(_METHODS[method.name][1])

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from closedloop.method import Claim, Finding, Method
 from closedloop.network import as_batch
 from verifier.scenario import Scenario
 from verifier.verdict import Verdict, round_outward
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT = 1
 
@@ -91,6 +94,12 @@ class Result:
             "version": self.version,
             "hashes": dict(self.hashes),
         }
+
+    def figure(self) -> Figure:
+        """The picture that a result folder holds."""
+        from verifier.report.picture import draw  # matplotlib is slow to import
+
+        return draw(self)
 
     def save(self, folder: str | os.PathLike[str], *, picture: bool = True) -> None:
         """Write a result folder, whole or not at all. It replaces only an empty folder or an untouched result."""

@@ -6,7 +6,7 @@ from numbers import Real
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.method import Budget, Finding, Method, OutOfTime, Progress
 from verifier import __version__
-from verifier.methods import METHODS, make_method
+from verifier.methods import make_method, result_type
 from verifier.result import Result
 from verifier.scenario import Scenario
 from verifier.verdict import decide
@@ -42,6 +42,8 @@ def verify(
     for chosen in _candidates(scenario, method):
         finding = Finding(0.0, 1.0, chosen.claim)
         try:
+            if scenario.loop.control and not chosen.takes_control:
+                raise UnsupportedError(f"the {chosen.name} method cannot choose a free `control`. Use levelset.")
             for better in chosen.solve(scenario, budget):
                 finding = better
         except OutOfTime:
@@ -59,7 +61,9 @@ def verify(
         break
     verdict, reason = decide(scenario.property, finding, notes)
     seconds = time.perf_counter() - began
-    result = Result(scenario, chosen, verdict, reason, finding, seconds, stopped, __version__, scenario.hashes)
+    result = result_type(chosen)(
+        scenario, chosen, verdict, reason, finding, seconds, stopped, __version__, scenario.hashes
+    )
     if stopped == "interrupt":
         raise Interrupted(result)
     return result
@@ -70,4 +74,7 @@ def _candidates(scenario: Scenario, method: Method | str | None) -> list[Method]
         return [method]
     if method is not None and not isinstance(method, str):
         raise ScenarioError(f"a method is a name or an object such as `Grid()`, not `{shorten(method)}`.")
-    return [scenario.methods.get(name) or make_method(name, {}) for name in (METHODS if method is None else [method])]
+    return [
+        scenario.methods.get(name) or make_method(name, {})
+        for name in (("grid", "simulate") if method is None else [method])
+    ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from closedloop.errors import ScenarioError
 from closedloop.method import Claim, Finding
-from verifier.methods import make_method
+from verifier.methods import make_method, result_type
 from verifier.read.files import read_file
 from verifier.result import FORMAT, Result
 from verifier.scenario import RESOLVED_NAME, load
@@ -33,9 +33,7 @@ def save_result(result: Result, folder: Path, picture: bool) -> None:
             (draft / name).write_bytes(content)
         np.savez(draft / ARRAYS, **result.finding.arrays)  # type: ignore[arg-type]
         if picture:
-            from verifier.report.picture import draw  # matplotlib is slow to import
-
-            draw(result).savefig(draft / PICTURE)
+            result.figure().savefig(draft / PICTURE)
         summary = result.to_dict()
         summary["files"] = {path.name: _hash(path) for path in sorted(draft.iterdir())}
         summary["checksum"] = _checksum(summary)
@@ -100,9 +98,10 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         details=summary["details"],
         arrays=arrays,
     )
-    return Result(
+    method = make_method(summary["method"], summary["settings"])
+    return result_type(method)(
         load(path / RESOLVED_NAME),
-        make_method(summary["method"], summary["settings"]),
+        method,
         Verdict(summary["verdict"]),
         summary["reason"],
         finding,

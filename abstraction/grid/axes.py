@@ -178,7 +178,7 @@ class AxisPlan:
         # A lattice is worth a few entries a cell, and a small one costs nothing.
         per_cell, free, cheap = max(2, round(16 ** (1 / axes))), min(2 ** (14 / axes), 512), 2 ** (16 / axes)
         fewest = (high - low) / (_WIDEST_SPACING * std)
-        if fewest <= max(per_cell * covered, min(cheap, 4096)) and std > 1e4 * math.ulp(max(-low, high)):
+        if fewest <= max(per_cell * covered, min(cheap, 4096)) and std > 1e4 * math.ulp(max(-low, high, 1e-100)):
             # Cells cost about h/σ a step and curvature about (H/σ)², so H goes with the root of h.
             balanced = min((high - low) / (0.5 * math.sqrt(side) * math.sqrt(std)), max(per_cell * count, cheap))
             return AxisPlan(std, reach, low, high, True, math.ceil(max(fewest, balanced, free)) + 1, per_cell, width)

@@ -132,7 +132,7 @@ def extremes(
         least, most = 1.0, 0.0
         for index in range(np.uint64(size)):
             least, most = min(least, lows[index]), max(most, highs[index])
-        lower[box], upper[box] = _widen(least, most, allowances)
+        lower[box], upper[box] = _widen(least, most, allowances) if least <= most else (0.0, 1.0)
 
 
 @kernel

@@ -60,6 +60,9 @@ class Grid(Method):
             yield finding
             if self._is_enough(scenario, lower, upper):
                 return
+            if upper <= 100 * problem.dropped:
+                yield replace(finding, limit="The risk is too small to resolve. Set a `max_risk` above 0 near it.")
+                return
             if solution.leaks:
                 # Swapping the outside's bounds shows how close any grid on this domain could bring ours.
                 best = recurse(replace(problem, outside=(1.0, 0.0)), cells, budget, "measuring what leaves the domain")

@@ -54,10 +54,14 @@ class Problem:
         return int(self.scenario.property.horizon)
 
     @property
+    def dropped(self) -> float:
+        """The noise mass beyond the windows, over a whole run: far below the risk at stake."""
+        return min(max(1e-6 * (self.scenario.property.max_risk or 1e-7), 1e-140), 1e-10)
+
+    @property
     def tail(self) -> float:
-        """The noise mass that an axis may drop on each side: all of it together is far below the risk at stake."""
-        stake = min(1e-6 * (self.scenario.property.max_risk or 1e-7), 1e-10)
-        return max(stake / (4 * len(self.stds) * max(self.steps, 1)), 1e-150)
+        """The share of that for one side of one axis in one step."""
+        return self.dropped / (4 * len(self.stds) * max(self.steps, 1))
 
     def images(self, boxes: Boxes, times: tuple[int, int], budget: Budget) -> Iterator[tuple[slice, Bounds]]:
         """Enclosures of the next state before noise, for runs of boxes in row-major order."""

@@ -69,8 +69,8 @@ class InitialStarts(Starts):
         """Bounds on the largest risk over the initial set, and the start that gives the lower one."""
         lower, upper = self.risk(time, lattice, field)
         count = len(self._points)
-        if not count:  # a thin set: whichever piece holds a start, the least of their bounds holds
-            return float(lower.min()), float(upper.max()), None
+        if not count:  # a thin set, which is not proved to hold any start
+            return 0.0, float(upper.max()), None
         best = np.lexsort((upper[:count], lower[:count]))[-1] if count <= 4 * _PIECES else lower[:count].argmax()
         return float(lower[best]), float(upper.max()), self._points[best]
 

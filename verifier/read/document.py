@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from ruamel.yaml.tokens import ScalarToken
 
 from closedloop.errors import ScenarioError, shorten
 
@@ -150,6 +152,18 @@ def parse_yaml(content: bytes | str, origin: str) -> object:
         raise ScenarioError("this is not UTF-8 text. Save the scenario as UTF-8.", origin) from None
     except (YAMLError, RecursionError, ValueError, TypeError, KeyError, AssertionError) as error:
         raise ScenarioError(f"this is not valid YAML: {shorten(error)}. Simplify it.", origin) from None
+    for line, item in _swallowed_items(content):
+        message = f"`{shorten(item)}` is indented so that it continues the line above. Line the list's items up."
+        raise ScenarioError(message, f"{origin}:{line}")
     if loader.version and loader.version < (1, 2):
         raise ScenarioError("YAML 1.1 reads `y` and `n` as booleans. Remove the `%YAML` line.", f"{origin}:1")
     return data
+
+
+def _swallowed_items(content: bytes | str) -> Iterator[tuple[int, str]]:
+    """YAML folds an over-indented `- y >= 1` into the text above it, where it reads as a subtraction."""
+    for token in YAML().scan(content):
+        if isinstance(token, ScalarToken) and token.plain and token.end_mark.line > token.start_mark.line:
+            for clause in re.split(r"\b(?:and|or)\b", token.value):
+                if match := re.search(r"(?:[<>=]=.*?|^domain) (- .*[<>=]=.*)", clause):
+                    yield token.end_mark.line + 1, match[1]

@@ -22,12 +22,12 @@ def read_loop(file: ScenarioFile, names: Names, networks: Mapping[str, Network])
     kind, equations = _equations(file, names)
     period = _period(file, names)
     noise = {name: source for name, entry in file.noise.items() if (source := _noise(entry, names, ("noise", name)))}
-    ranges = {name: names.interval(ends, ("disturbance", name)) for name, ends in file.disturbance.items()}
+    disturbance, control = (_ranges(getattr(file, key), names, key) for key in ("disturbance", "control"))
 
     # A disturbance that is added to a state is an input too, under a name that no expression can use.
     noise_variables = [name for name in file.noise if name not in states]
     disturbances = [f"+{name}" if name in states else name for name in file.disturbance]
-    variables = [*states, "t", *noise_variables, *disturbances]
+    variables = [*states, "t", *noise_variables, *disturbances, *file.control]
     scope, sampler = names.scope(variables, len(variables)), None
     held = (
         [name for name, key in names.declared.items() if key[0] == "controller"] if period and file.plant.rate else []
@@ -57,8 +57,7 @@ def read_loop(file: ScenarioFile, names: Names, networks: Mapping[str, Network])
 
     # Noise variables keep their inputs even at zero spread; states with none are simply not noisy.
     noise = {name: noise.get(name, Gaussian(0.0)) for name in file.noise if name in noise or name not in states}
-    disturbance = {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
-    loop = Loop(tuple(states), dynamics, kind == "rate", period, sampler, noise, disturbance)
+    loop = Loop(tuple(states), dynamics, kind == "rate", period, sampler, noise, disturbance, control)
     return loop, scope
 
 
@@ -74,6 +73,8 @@ def _declare(file: ScenarioFile, names: Names, networks: Mapping[str, Network]) 
         for name in entries:
             if name not in file.state:
                 names.declare(name, (section, name))
+    for name in file.control:
+        names.declare(name, ("control", name))
     for section, part in (("controller", file.controller), ("plant", file.plant)):
         if part and part.network:
             names.define_network(part.network, networks[section], file.state, (section, "network"))
@@ -81,6 +82,11 @@ def _declare(file: ScenarioFile, names: Names, networks: Mapping[str, Network]) 
             names.define(name, text, (section, "define", name))
     if file.controller and not file.controller.network and not file.controller.define and not file.noise:
         raise names.document.error(("controller",), "the controller is empty. Give it a `network` or `define`.")
+
+
+def _ranges(entries: Mapping[str, tuple[str, str]], names: Names, section: str) -> dict[str, tuple[float, float]]:
+    exact = {name: names.interval(ends, (section, name)) for name, ends in entries.items()}
+    return {name: (float(low), float(high)) for name, (low, high) in exact.items()}
 
 
 def _equations(file: ScenarioFile, names: Names) -> tuple[str, dict[str, str]]:
@@ -122,8 +128,8 @@ def _noise(entry: NoiseSection, names: Names, key: Key) -> Noise | None:
     """None for a Gaussian without spread."""
     error, given = names.document.error, entry.model_fields_set
     if entry.std is not None and given == {"std"}:
-        if (std := float(names.number(entry.std, (*key, "std")))) < 0:
-            raise error((*key, "std"), "`std` cannot be negative. Give the standard deviation.")
+        if not 0 <= (std := float(names.number(entry.std, (*key, "std")))) <= 1e100:
+            raise error((*key, "std"), "`std` cannot be negative, or above 1e100. Give the standard deviation.")
         return Gaussian(std) if std else None
     if entry.uniform is not None and given == {"uniform"}:
         return Uniform(*map(float, names.interval(entry.uniform, (*key, "uniform"))))

@@ -1,5 +1,6 @@
 """The question's sections: initial, domain and property."""
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 
@@ -21,8 +22,10 @@ def read_question(file: ScenarioFile, names: Names, loop: Loop, scope: Scope) ->
     sets = SetReader(names, scope, loop, _horizon(file, names, loop))
     if file.domain is not None:
         domain = sets.box(document.data["domain"], ("domain",))
-        if not file.domain or any(low == high for low, high in zip(domain.low, domain.high, strict=True)):
-            raise document.error(("domain",), "`domain` needs intervals with some width. Widen it.")
+        if not file.domain or any(
+            low == high or 1e100 < max(-low, high) < math.inf for low, high in zip(domain.low, domain.high, strict=True)
+        ):
+            raise document.error(("domain",), "`domain` needs intervals with some width, within ±1e100. Change it.")
         sets = replace(sets, domain=domain)
 
     untimed = replace(sets, no_timing="`initial` is about time 0. Remove `during`.")

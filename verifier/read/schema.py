@@ -84,6 +84,7 @@ class ScenarioFile(_Section):
     plant: PlantSection
     noise: dict[str, NoiseSection] = {}
     disturbance: dict[str, Interval] = {}
+    control: dict[str, Interval] = {}
     initial: Any
     domain: dict[str, Interval] | None = None
     property: PropertySection
