@@ -74,6 +74,14 @@ class Method(ABC):
     claim: ClassVar[Claim]
     takes_control: ClassVar[bool] = False
     """Whether the method can choose a scenario's free `control`."""
+    takes_unbounded: ClassVar[bool] = False
+
+    def check_fit(self, scenario: Scenario) -> None:
+        """Refuse the kinds of question that most methods cannot take."""
+        if scenario.loop.control and not self.takes_control:
+            raise UnsupportedError(f"the {self.name} method cannot choose a free `control`. Use levelset.")
+        if scenario.property.unbounded and not self.takes_unbounded:
+            raise UnsupportedError(f"the {self.name} method needs a finite `horizon`. Give one, or use grid.")
 
     @property
     def seeks_proof(self) -> bool:

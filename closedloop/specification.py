@@ -43,6 +43,8 @@ class Property:
     reach: Region | None
     max_risk: float | None
     """The largest risk that is safe: 0 for a loop without noise, None if the question is only its size."""
+    unbounded: bool = False
+    """Whether the property is about all time."""
 
     def parts(self) -> Iterator[Region]:
         for region in (self.avoid, self.stay, self.reach):

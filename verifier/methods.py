@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from verifier.result import Result
 
 _METHODS = {
-    "grid": ("abstraction.grid:Grid", "verifier.result:Result"),
+    "grid": ("abstraction.grid:Grid", "verifier.grid:GridResult"),
     "polytope": ("abstraction.polytope:Polytope", "verifier.polytope:PolytopeResult"),
     "levelset": ("hj:LevelSet", "verifier.levelset:LevelSetResult"),
     "simulate": ("closedloop.montecarlo:Simulate", "verifier.result:Result"),

@@ -42,8 +42,7 @@ def verify(
     for chosen in _candidates(scenario, method):
         finding = Finding(0.0, 1.0, chosen.claim)
         try:
-            if scenario.loop.control and not chosen.takes_control:
-                raise UnsupportedError(f"the {chosen.name} method cannot choose a free `control`. Use levelset.")
+            chosen.check_fit(scenario)
             for better in chosen.solve(scenario, budget):
                 finding = better
         except OutOfTime:

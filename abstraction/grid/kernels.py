@@ -129,10 +129,11 @@ def extremes(
                         _move_in(lows, head, head + run, inward, tail, tail - run, backward)
                         _move_in(highs, head, head + run, inward, tail, tail - run, backward)
             run *= count
-        least, most = 1.0, 0.0
+        least, most, total = 1.0, 0.0, 0.0 if size > 0 else math.nan
         for index in range(np.uint64(size)):
             least, most = min(least, lows[index]), max(most, highs[index])
-        lower[box], upper[box] = _widen(least, most, allowances) if least <= most else (0.0, 1.0)
+            total += lows[index] + highs[index]  # min and max would drop a NaN
+        lower[box], upper[box] = (0.0, 1.0) if math.isnan(total) else _widen(least, most, allowances)
 
 
 @kernel
