@@ -7,7 +7,7 @@ on constants, count as the decimals of their float64.
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial, reduce
@@ -19,9 +19,13 @@ from closedloop.errors import ScenarioError, suggest
 from closedloop.graph import Builder
 from closedloop.operations import ELEMENTWISE, Op
 from closedloop.parse import Expression
+from closedloop.ray import Ray, Wall
 
 Value = Fraction | int
 """A constant, or a node of the builder."""
+
+Outlines = Mapping[str, Callable[[], Sequence[Wall]]]
+"""For each named set, the way to its walls."""
 
 _OPERATORS = {ast.Add: Op.ADD, ast.Sub: Op.SUBTRACT, ast.Mult: Op.MULTIPLY, ast.Div: Op.DIVIDE, ast.Pow: Op.POWER}
 _EXACT: dict[Op, Callable[..., Fraction]] = {
@@ -46,8 +50,9 @@ def decimal(number: float) -> Fraction:
 class Scope:
     """Names bound to values, and the compiler of expressions that use them."""
 
-    def __init__(self, builder: Builder, values: dict[str, Value]) -> None:
+    def __init__(self, builder: Builder, values: dict[str, Value], outlines: Outlines | None = None) -> None:
         self.builder = builder
+        self._outlines = outlines or {}
         self.values = {"pi": decimal(math.pi), **values}
         # Each function's fewest and most arguments, and its meaning.
         self._functions: dict[str, tuple[int, float, Callable[..., Value]]] = {
@@ -113,6 +118,8 @@ class Scope:
             case ast.Constant(value=float(number)):
                 return decimal(number)
             case ast.Name(id=name):
+                if name not in self.values and name in self._outlines:
+                    raise ScenarioError(f"`{name}` is a set, not a number. Measure it with `ray({name}, x, y, angle)`.")
                 if name not in self.values:
                     raise ScenarioError(f"`{name}` is not defined here. {suggest(name, self.values)}")
                 return self.values[name]
@@ -120,6 +127,8 @@ class Scope:
                 return self.apply(Op.NEGATE, self.number(tree.operand))
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.number(tree.operand)
+            case ast.Call(func=ast.Name(id="ray"), keywords=[]):
+                return self._ray(tree.args)
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 return self._call(name, tree.args)
             case ast.Compare() | ast.BoolOp():
@@ -156,6 +165,16 @@ class Scope:
             raise ScenarioError(f"`{name}` takes {needed} argument(s), but has {len(arguments)}.")
         first = self._condition(arguments[0]) if name == "where" else self.number(arguments[0])
         return function(first, *map(self.number, arguments[1:]))
+
+    def _ray(self, arguments: list[ast.expr]) -> Value:
+        if len(arguments) != 4 or not isinstance(arguments[0], ast.Name):
+            raise ScenarioError("`ray` takes the name of a set, a position and an angle: `ray(room, x, y, pi/2)`.")
+        if (name := arguments[0].id) not in self._outlines:
+            hint = suggest(name, self._outlines) if self._outlines else "Name one in `sets`; constants cannot use it."
+            raise ScenarioError(f"`{name}` is not a named set. {hint}")
+        x, y, angle = map(self.number, arguments[1:])
+        ray = Ray(self.builder, self._outlines[name](), self.node(x), self.node(y))
+        return ray.fixed(float(angle)) if isinstance(angle, Fraction) else ray.turning(angle)
 
     def _fold(self, op: Op, *arguments: Value) -> Value:
         return reduce(partial(self.apply, op), arguments)

@@ -99,7 +99,7 @@ def _check_new_names(names: Names) -> None:
     """An override of a misspelt constant would otherwise leave the question as it was."""
     document = names.document
     for name, key in names.declared.items():
-        if key in document.added and key[-2] in ("constants", "define") and name not in names.mentioned:
+        if key in document.added and key[-2] in ("constants", "define", "sets") and name not in names.mentioned:
             others = [other for other in names.declared if other != name]
             raise ScenarioError(f"nothing uses `{dotted(key)}`. {suggest(name, others)}", document.place(key))
 

@@ -12,7 +12,7 @@ from closedloop.scenario import Loop
 from verifier.read.document import Key
 from verifier.read.names import Names
 from verifier.read.schema import NoiseSection, ScenarioFile
-from verifier.read.sets import SET_KEYS
+from verifier.read.sets import SET_KEYS, declare_sets
 
 
 def read_loop(file: ScenarioFile, names: Names, networks: Mapping[str, Network]) -> tuple[Loop, Scope]:
@@ -69,6 +69,7 @@ def _declare(file: ScenarioFile, names: Names, networks: Mapping[str, Network]) 
         if state in SET_KEYS:
             raise names.document.error(("state", index), f"`{state}` is a key of sets. Give the state another name.")
         names.declare(state, ("state", index))
+    declare_sets(file, names)
     for section, entries in (("noise", file.noise), ("disturbance", file.disturbance)):
         for name in entries:
             if name not in file.state:

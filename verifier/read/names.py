@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from closedloop.errors import ScenarioError, shorten
-from closedloop.expression import Scope, Value
+from closedloop.expression import Outlines, Scope, Value
 from closedloop.graph import Builder
 from closedloop.network import Network
 from closedloop.parse import NAME, Expression, parse
@@ -29,6 +30,9 @@ class Names:
         self.document = document
         self.declared: dict[str, Key] = {}
         self.mentioned: set[str] = set()
+        self.sets: dict[str, Any] = {}
+        """The named sets, as the file writes them."""
+        self.outlines: Outlines = {}
         self._definitions: dict[str, _Definition] = {}
         self._constants = Scope(Builder(0), {})
 
@@ -105,7 +109,7 @@ class Names:
         """Every name's value, where `variables` are the first of a graph's inputs and `held` ones are not redone."""
         builder = Builder(inputs)
         bound = {name: builder.pick(Builder.INPUT, index) for index, name in enumerate(variables)}
-        scope = Scope(builder, {**self._constants.values, **bound})
+        scope = Scope(builder, {**self._constants.values, **bound}, self.outlines)
         for definition in self._in_order():
             if definition.names[0] not in held:
                 with self.document.at(definition.key):

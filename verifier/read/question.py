@@ -19,7 +19,7 @@ MAX_STEPS = 1_000_000
 
 def read_question(file: ScenarioFile, names: Names, loop: Loop, scope: Scope) -> tuple[Initial, Box | None, Property]:
     document, section = names.document, file.property
-    sets = SetReader(names, scope, loop, _horizon(file, names, loop))
+    sets = SetReader(names, loop.states, scope, loop.continuous, _horizon(file, names, loop))
     if file.domain is not None:
         domain = sets.box(document.data["domain"], ("domain",))
         if not file.domain or any(
@@ -27,6 +27,9 @@ def read_question(file: ScenarioFile, names: Names, loop: Loop, scope: Scope) ->
         ):
             raise document.error(("domain",), "`domain` needs intervals with some width, within ±1e100. Change it.")
         sets = replace(sets, domain=domain)
+
+    for name in file.sets:  # a slip in a set counts even where nothing uses it
+        sets.named(name)
 
     untimed = replace(sets, no_timing="`initial` is about time 0. Remove `during`.")
     with document.at(("initial",)):

@@ -80,6 +80,7 @@ class ScenarioFile(_Section):
     name: str | None = None
     state: list[str] = Field(min_length=1)
     constants: dict[str, Formula] = {}
+    sets: dict[str, Any] = {}
     controller: ControllerSection | None = None
     plant: PlantSection
     noise: dict[str, NoiseSection] = {}

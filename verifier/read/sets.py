@@ -2,40 +2,69 @@
 
 import ast
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cache, partial
+from itertools import count
 from typing import Any
 
 from closedloop.errors import ScenarioError, shorten, suggest
 from closedloop.expression import Scope, Value
 from closedloop.operations import Op
-from closedloop.scenario import Loop
+from closedloop.ray import Wall
 from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed, Union, intersect
-from verifier.read.document import Key
+from verifier.read.document import MAX_DEPTH, MAX_ENTRIES, Key
 from verifier.read.names import Names
-from verifier.read.schema import formula, interval
+from verifier.read.schema import ScenarioFile, formula, interval
 
 _FORMS = ({"all"}, {"polygon", "axes"}, {"set", "during"})
 SET_KEYS = frozenset().union(*_FORMS)
 
 
+def declare_sets(file: ScenarioFile, names: Names) -> None:
+    """Make the named sets known to other sets, and their walls to `ray`."""
+
+    @cache
+    def walls(name: str) -> list[Wall]:
+        from closedloop.outline import walls_of  # few scenarios need shapely
+
+        reader = SetReader(names, tuple(file.state), no_timing="`ray` needs walls that stay. Remove `during`.")
+        if file.domain is not None:
+            reader = replace(reader, domain=reader.box(names.document.data["domain"], ("domain",)))
+        return walls_of(reader.read(name, ("sets", name)))
+
+    for name in file.sets:
+        if name == "domain":
+            raise names.document.error(("sets", name), "`domain` is a set already. Choose another name.")
+        names.declare(name, ("sets", name))
+    names.sets = file.sets
+    names.outlines = {name: partial(walls, name) for name in [*file.sets, *(["domain"] if file.domain else [])]}
+
+
 @dataclass(frozen=True)
 class SetReader:
     names: Names
-    scope: Scope
-    loop: Loop
-    horizon: Fraction
+    states: tuple[str, ...]
+    scope: Scope | None = None
+    """None while the loop is being read, when only boxes and polygons are needed."""
+    continuous: bool = False
+    horizon: Fraction = Fraction(0)
     domain: Box | None = None
     outside_window: Region = NOWHERE
     """What a timed set is at other times."""
     no_timing: str | None = None
     """Why `during` is not allowed here."""
+    within: tuple[str, ...] = ()
+    """The named sets that are being read."""
+    reads: Iterator[int] = field(default_factory=count)
 
     def read(self, entry: Any, key: Key) -> Region:
         with self.names.document.at(key):
+            if next(self.reads) > MAX_ENTRIES or len(self.within) > MAX_DEPTH:
+                raise ScenarioError("the named sets unfold into too many members or levels. Simplify them.")
             if isinstance(entry, str):
-                return self._domain() if entry.strip() == "domain" else self._condition(entry, key)
+                return self._condition(entry, key)
             if isinstance(entry, list):
                 reader = self
                 if self.outside_window is EVERYWHERE and not self.no_timing:
@@ -48,8 +77,17 @@ class SetReader:
                 return self._form(entry, form, key)
             return self.box(entry, key)
 
+    def named(self, name: str) -> Region:
+        """A name stands for its set's text, so the rules on `during` are those of the place that uses it."""
+        if name == "domain":
+            return self._domain()
+        if name in self.within:
+            cycle = " -> ".join([*self.within[self.within.index(name) :], name])
+            raise ScenarioError(f"the sets form a cycle: {cycle}. Write one of them without the others.")
+        return replace(self, within=(*self.within, name)).read(self.names.sets[name], ("sets", name))
+
     def box(self, entry: Mapping[str, Any], key: Key) -> Box:
-        low, high = [-math.inf] * len(self.loop.states), [math.inf] * len(self.loop.states)
+        low, high = [-math.inf] * len(self.states), [math.inf] * len(self.states)
         for name, ends in entry.items():
             with self.names.document.at((*key, name)):
                 axis = self._axis(name)
@@ -58,14 +96,12 @@ class SetReader:
         return Box(tuple(low), tuple(high))
 
     def _axis(self, name: str) -> int:
-        if name not in self.loop.states:
+        if name not in self.states:
             hint = (
-                "Write decimals with a point."
-                if name.isdigit()
-                else suggest(name, [*self.loop.states, *sorted(SET_KEYS)])
+                "Write decimals with a point." if name.isdigit() else suggest(name, [*self.states, *sorted(SET_KEYS)])
             )
             raise ScenarioError(f"`{name}` is not a state. {hint}")
-        return self.loop.states.index(name)
+        return self.states.index(name)
 
     def _domain(self) -> Region:
         if self.domain is None:
@@ -78,8 +114,8 @@ class SetReader:
         return [self.read(member, (*key, index)) for index, member in enumerate(entry)]
 
     def _form(self, entry: dict[str, Any], form: set[str], key: Key) -> Region:
-        if "polygon" in entry and len(self.loop.states) == 2:
-            entry = {"axes": list(self.loop.states), **entry}
+        if "polygon" in entry and len(self.states) == 2:
+            entry = {"axes": list(self.states), **entry}
         keys = " and ".join(f"`{name}`" for name in sorted(form, reverse=True))
         if extra := [name for name in entry if name not in form]:
             message = f"`{extra[0]}` does not belong here. Write this kind of set with {keys} alone."
@@ -109,39 +145,51 @@ class SetReader:
             start, end = self.names.interval(interval(entry["during"]), (*key, "during"))
             if start < 0 or end > self.horizon:
                 raise ScenarioError(f"`during` must lie within [0, {float(self.horizon):g}], the horizon. Change one.")
-            if not self.loop.continuous and (start.denominator, end.denominator) != (1, 1):
+            if not self.continuous and (start.denominator, end.denominator) != (1, 1):
                 raise ScenarioError("`during` counts steps for a `next` plant. Give whole numbers.")
         inner = replace(self, no_timing="`during` cannot lie inside another. Give each set one interval.")
         return Timed(inner.read(entry["set"], (*key, "set")), start, end, self.outside_window)
 
     def _condition(self, text: str, key: Key) -> Region:
         expression = self.names.parse(text, key)
+        if isinstance(expression.tree, ast.Name):
+            return self._name(expression.tree.id)
+        if self.scope is None:
+            raise ScenarioError("`ray` needs a set of polygons and boxes, not inequalities. Write it as a `polygon`.")
         with self.scope.reading(expression):
-            return self._region(expression.tree)
+            return self._region(expression.tree, self.scope)
 
-    def _region(self, tree: ast.expr) -> Region:
+    def _name(self, name: str) -> Region:
+        if name != "domain" and name not in self.names.sets:
+            hint = suggest(name, [*self.names.sets, "domain"])
+            raise ScenarioError(f"`{name}` is not a set: a set is a name, or inequalities such as `x <= 1`. {hint}")
+        return self.named(name)
+
+    def _region(self, tree: ast.expr, scope: Scope) -> Region:
+        if isinstance(tree, ast.Name):
+            return self._name(tree.id)
         if isinstance(tree, ast.BoolOp):
-            members = [self._region(part) for part in tree.values]
+            members = [self._region(part, scope) for part in tree.values]
             return intersect(members) if isinstance(tree.op, ast.And) else Union(tuple(members))
         if not isinstance(tree, ast.Compare):
             raise ScenarioError("a set is `domain`, or inequalities such as `x <= 1` joined by `and` and `or`.")
-        comparisons = list(self.scope.comparisons(tree))
+        comparisons = list(scope.comparisons(tree))
         if any(strict for _, _, strict in comparisons):
             raise ScenarioError("sets are closed. Write `<=` or `>=`.")
-        return intersect([self._at_most(smaller, larger) for smaller, larger, _ in comparisons])
+        return intersect([self._at_most(smaller, larger, scope) for smaller, larger, _ in comparisons])
 
-    def _at_most(self, smaller: Value, larger: Value) -> Region:
-        size = len(self.loop.states)
+    def _at_most(self, smaller: Value, larger: Value, scope: Scope) -> Region:
+        size = len(self.states)
         if isinstance(smaller, Fraction) and isinstance(larger, Fraction):
             raise ScenarioError("it compares two constants. Use a state in each inequality.")
         # A bound on one state is a box, whose face the methods can meet exactly.
-        for axis, state in enumerate(self.scope.values[name] for name in self.loop.states):
+        for axis, state in enumerate(scope.values[name] for name in self.states):
             low, high = [-math.inf] * size, [math.inf] * size
             for side, other, ends in ((smaller, larger, high), (larger, smaller, low)):
                 if isinstance(other, Fraction) and side == state:
                     ends[axis] = float(other)
                     return Box(tuple(low), tuple(high))
-        graph = self.scope.builder.build([self.scope.node(self.scope.apply(Op.SUBTRACT, smaller, larger))])
+        graph = scope.builder.build([scope.node(scope.apply(Op.SUBTRACT, smaller, larger))])
         if max(graph.used_inputs, default=0) > size:
             raise ScenarioError("a set cannot depend on noise, a disturbance or a held control. Use states and `t`.")
         return Inequality(graph.with_inputs(size + 1))
