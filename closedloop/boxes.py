@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from closedloop.arrays import Bools, Floats
+from closedloop.enclose import enclose
+from closedloop.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,19 @@ class Boxes:
         low, high = (np.stack(np.broadcast_arrays(*ends)).reshape(len(ends), -1).T for ends in (self.low, self.high))
         return low, high
 
+    def bound(self, graph: Graph, time: Fraction) -> tuple[Floats, Floats]:
+        """Bounds on a function of the states and the time. They broadcast to `shape`."""
+        return self._bound_between(graph, time, time)
+
+    def _bound_between(self, graph: Graph, start: Fraction, end: Fraction) -> tuple[Floats, Floats]:
+        low, high = (
+            (*(axis if index in graph.used_inputs else np.zeros(1) for index, axis in enumerate(ends)), np.array([t]))
+            for ends, t in zip((self.low, self.high), float_range(start, end), strict=True)
+        )
+        needed = Boxes(low, high, ())  # the unused axes are not spread out
+        lower, upper = enclose(graph, *needed.corners())
+        return lower.reshape(needed.shape), upper.reshape(needed.shape)
+
     def slabs(self, size: int = 1 << 17) -> Iterator[tuple[slice, Boxes]]:
         """Cut along the first dimension into parts of about `size` boxes, to bound the memory of a pass."""
         shape = self.shape
@@ -55,6 +71,14 @@ class Boxes:
         for start in range(0, shape[0], rows):
             part = slice(start, min(start + rows, shape[0]))
             yield part, Boxes(_cut(self.low, part), _cut(self.high, part), _cut(self.is_open, part))
+
+
+def float_range(start: Fraction, end: Fraction) -> tuple[float, float]:
+    """The narrowest floats around an exact interval."""
+    low, high = float(start), float(end)
+    return low if low <= start else math.nextafter(low, -math.inf), high if high >= end else math.nextafter(
+        high, math.inf
+    )
 
 
 def _outer(axes: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
-from closedloop.enclose import enclose
 from closedloop.errors import ScenarioError
 from closedloop.evaluate import evaluate
 from closedloop.graph import Graph
@@ -79,14 +78,8 @@ class Inequality(Region):
         return self.graph.inputs - 1 in self.graph.used_inputs
 
     def classify(self, boxes: Boxes, time: Fraction) -> tuple[Bools, Bools]:
-        used = self.graph.used_inputs
-        low, high = (
-            (*(axis if index in used else np.zeros(1) for index, axis in enumerate(ends)), np.array([float(time)]))
-            for ends in (boxes.low, boxes.high)
-        )
-        needed = Boxes(low, high, ())  # the unused axes are not spread out
-        lower, upper = enclose(self.graph, *needed.corners())
-        return (upper <= 0).reshape(needed.shape), (lower > 0).reshape(needed.shape)
+        lower, upper = boxes.bound(self.graph, time)
+        return upper <= 0, lower > 0
 
     def margin(self, points: Floats, time: Fraction, undefined: float) -> Floats:
         margin = evaluate(self.graph, np.column_stack([points, np.full(len(points), float(time))]))[:, 0]
@@ -144,14 +137,14 @@ class Timed(Region):
     def uses_time(self) -> bool:
         return True
 
-    def _at(self, time: Fraction) -> Region:
+    def at(self, time: Fraction) -> Region:
         return self.region if self.start <= time <= self.end else self.otherwise
 
     def classify(self, boxes: Boxes, time: Fraction) -> tuple[Bools, Bools]:
-        return self._at(time).classify(boxes, time)
+        return self.at(time).classify(boxes, time)
 
     def margin(self, points: Floats, time: Fraction, undefined: float) -> Floats:
-        return self._at(time).margin(points, time, undefined)
+        return self.at(time).margin(points, time, undefined)
 
     def walk(self) -> Iterator[Region]:
         yield self

@@ -1,0 +1,60 @@
+"""Where a batch of sets may be during a stretch of time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from closedloop.arrays import Bools, Floats
+from closedloop.boxes import Boxes, float_range
+from closedloop.enclose import Forms, enclose_forms
+from closedloop.graph import Graph
+from closedloop.zonotope import Corners, ball
+
+
+@dataclass(frozen=True, eq=False)
+class Cover(Boxes):
+    """Boxes of states, and zonotopes that are worked out only if the boxes do not suffice."""
+
+    start: Fraction
+    end: Fraction
+    make_zonotopes: Callable[[], Floats]
+
+    @staticmethod
+    def of(corners: Corners, start: Fraction, end: Fraction, make_zonotopes: Callable[[], Floats]) -> Cover:
+        boxes = Boxes.between(*corners)
+        return Cover(boxes.low, boxes.high, boxes.is_open, start, end, make_zonotopes)
+
+    @property
+    def time(self) -> Fraction:
+        """No `during` begins or ends within a stretch, so its middle speaks for all of it."""
+        return (self.start + self.end) / 2
+
+    @property
+    def lost(self) -> Bools:
+        """The sets that could not be enclosed."""
+        return np.isinf(self.low[0])
+
+    @cached_property
+    def zonotopes(self) -> Floats:
+        return self.make_zonotopes()
+
+    def bound(self, graph: Graph, time: Fraction) -> tuple[Floats, Floats]:
+        lower, upper = self._bound_between(graph, self.start, self.end)
+        if np.any((lower <= 0) & (upper > 0)):
+            forms = self.forms(graph)
+            lower, upper = np.maximum(lower, forms.lower[:, 0]), np.minimum(upper, forms.upper[:, 0])
+        return lower, upper
+
+    def forms(self, graph: Graph) -> Forms:
+        """Of a function of the states and the time, in the zonotopes' symbols."""
+        times = [np.full((self.shape[0], 1), time) for time in float_range(self.start, self.end)]
+        inputs = np.pad(self.zonotopes, ((0, 0), (0, 1), (0, 1)))
+        inputs[:, -1:, 0], inputs[:, -1:, -1] = ball(*times)
+        low, high = (np.hstack(pair) for pair in zip(self.corners(), times, strict=True))
+        low[self.lost] = np.nan
+        return enclose_forms(graph, inputs[..., 0], inputs[..., 1:], within=(low, high))

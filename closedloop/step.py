@@ -1,0 +1,87 @@
+"""Boxes through one step or period, and what the property says of them on the way."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from closedloop.arrays import Bools, Floats
+from closedloop.cover import Cover
+from closedloop.flow import Flow
+from closedloop.method import Budget
+from closedloop.scenario import Loop, Scenario
+from closedloop.specification import Fates, Property
+from closedloop.zonotope import Corners
+
+_BATCH = 4096
+
+
+def disturbance_box(loop: Loop) -> Corners:
+    low, high = np.reshape(list(loop.disturbance.values()), (-1, 2)).T
+    return low, high
+
+
+class Record:
+    """The fates of a flow's starts so far, taking the order of events into account."""
+
+    def __init__(self, question: Property, count: int) -> None:
+        self._question = question
+        self.fates = Fates(*np.zeros((4, count), bool))
+
+    def note(self, cover: Cover, pieces: np.ndarray) -> Bools:
+        """Take in the next cover. Returns which of its sets may fail or arrive in it."""
+        now, past = self._question.fates(cover, cover.time), self.fates
+        going = ~(past.must_arrive[pieces] | past.must_fail[pieces])
+        may_fail = now.may_fail | cover.lost  # a run that is undefined counts as failed
+        may_arrive = now.may_arrive & going
+        # Within a stretch some runs may arrive before they fail, but the instant that starts it has been seen.
+        past.must_fail[pieces] |= going & now.must_fail & ~past.may_arrive[pieces] & ~cover.lost
+        past.may_fail[pieces] |= going & may_fail
+        past.may_arrive[pieces] |= may_arrive | (going & cover.lost)
+        past.must_arrive[pieces] |= going & now.must_arrive & ~past.may_fail[pieces] & (cover.start == cover.end)
+        return may_fail | may_arrive
+
+
+def step_boxes(
+    scenario: Scenario,
+    low: Floats,
+    high: Floats,
+    start: Fraction,
+    end: Fraction,
+    budget: Budget,
+    *,
+    noise: Corners | None = None,
+    disturbance: Corners | None = None,
+    substeps: int = 4,
+) -> tuple[Floats, Floats, Fates]:
+    """Enclose the states at `end` of all runs of a `rate` plant that are in the (n, states) boxes at `start`.
+
+    The time is at most one period, and noise named after a state is not added. `noise` gives corners for the noise
+    variables, which are 0 otherwise, and `disturbance` replaces the scenario's box; each is one box or one a row.
+    The fates cover both ends and every instant between, for closed sets. A box whose enclosure fails ends
+    unbounded, and may both fail and arrive: more `substeps` or smaller boxes mend that.
+    """
+    ends, fates = np.empty((2, *low.shape)), Fates(*np.empty((4, len(low)), bool))
+    for first in range(0, len(low), _BATCH):
+        rows = slice(first, first + _BATCH)
+        flow = Flow(scenario, (low[rows], high[rows]), budget, order=2)
+        record = Record(scenario.property, len(flow.pieces))
+        with np.errstate(all="ignore"):
+            record.note(flow.instant(start), flow.pieces)
+            if noise:
+                flow.assign(flow.noise_rows, *_rows(noise, rows))
+            flow.begin(start, _rows(disturbance or disturbance_box(scenario.loop), rows))
+            for before, after in flow.stretches(start, end, (end - start) / substeps):
+                step = flow.attempt(before, after)
+                eventful = record.note(flow.cover(step, before, after), flow.pieces).any()
+                flow.accept(step)
+                if eventful or after in flow.switches:
+                    record.note(flow.instant(after), flow.pieces)
+        ends[:, rows] = flow.corners
+        for whole, part in zip(fates, record.fates, strict=True):
+            whole[rows] = part
+    return ends[0], ends[1], fates
+
+
+def _rows(corners: Corners, rows: slice) -> Corners:
+    low, high = corners
+    return (low[rows], high[rows]) if low.ndim == 2 else corners
