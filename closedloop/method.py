@@ -47,6 +47,19 @@ class Budget:
 
 
 @dataclass(frozen=True, eq=False)
+class Witness:
+    """A run that is proved to fail by its last time: (times,), (times, states) and (times − 1, disturbances).
+
+    Row k of `disturbances` acts from times[k] to times[k + 1]. The start and the disturbances are exact, and the later
+    states are integrated in floating point.
+    """
+
+    times: Floats
+    states: Floats
+    disturbances: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Finding:
     """Bounds on the scenario's risk, and what stands behind them."""
 
@@ -59,6 +72,7 @@ class Finding:
     """For a statistical claim."""
     start: tuple[float, ...] | None = None
     """The worst start that was found."""
+    witness: Witness | None = None
     suspects: Floats | None = None
     """(n, states) starts that may fail, for the witness search to try first."""
     details: Mapping[str, object] = field(default_factory=dict)

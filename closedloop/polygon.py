@@ -32,6 +32,17 @@ class Polygon(Region):
         ends = zip(self.vertices, (*self.vertices[1:], self.vertices[0]), strict=True)
         return ((start, end) for start, end in ends if start != end)
 
+    def half_planes(self, covering: bool) -> tuple[Floats, Floats]:
+        """normals @ p ≤ offsets: a superset if `covering`. Otherwise a subset, or none if it is not convex."""
+        shape = shapely.Polygon(self.vertices)
+        if not covering and not shape.equals(shape.convex_hull):
+            return np.empty((0, 2)), np.empty(0)
+        corners = shapely.get_coordinates(shape.convex_hull.normalize())  # clockwise, and closed
+        normals = np.diff(corners, axis=0)[:, ::-1] * [-1, 1]
+        heights = np.stack([(normals * ends).sum(axis=1) for ends in (corners[:-1], corners[1:])])
+        rounding = 16 * EPS * np.abs(normals).sum(axis=1) * np.abs(corners).max()
+        return normals, heights.max(axis=0) + rounding if covering else heights.min(axis=0) - rounding
+
     def _covers(self, x: Floats, y: Floats) -> Bools:
         return shapely.intersects_xy(shapely.Polygon(self.vertices), x, y)
 

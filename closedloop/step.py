@@ -1,5 +1,7 @@
 """Boxes through one step or period, and what the property says of them on the way."""
 
+import math
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -20,6 +22,21 @@ def disturbance_box(loop: Loop) -> Corners:
     return low, high
 
 
+def periods(scenario: Scenario) -> Iterator[tuple[Fraction, Fraction]]:
+    """The start and end of each step or period. Continuous feedback has just one."""
+    horizon = scenario.property.horizon
+    period = scenario.loop.period or horizon
+    for index in range(math.ceil(horizon / period) if horizon else 0):
+        yield index * period, min((index + 1) * period, horizon)
+
+
+def first_substep(scenario: Scenario) -> Fraction:
+    """A length to try first, which divides the period."""
+    longest = scenario.property.horizon / 64 or Fraction(1)
+    period = scenario.loop.period or longest
+    return period / math.ceil(period / longest)
+
+
 class Record:
     """The fates of a flow's starts so far, taking the order of events into account."""
 
@@ -27,9 +44,9 @@ class Record:
         self._question = question
         self.fates = Fates(*np.zeros((4, count), bool))
 
-    def note(self, cover: Cover, pieces: np.ndarray) -> Bools:
-        """Take in the next cover. Returns which of its sets may fail or arrive in it."""
-        now, past = self._question.fates(cover, cover.time), self.fates
+    def note(self, cover: Cover, pieces: np.ndarray, fates: Fates | None = None) -> Bools:
+        """Take in the next cover, whose own `fates` may be known. Returns which sets may fail or arrive in it."""
+        now, past = fates or self._question.fates(cover, cover.time), self.fates
         going = ~(past.must_arrive[pieces] | past.must_fail[pieces])
         may_fail = now.may_fail | cover.lost  # a run that is undefined counts as failed
         may_arrive = now.may_arrive & going

@@ -10,9 +10,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from abstraction.flowpipe import Flowpipe
     from abstraction.grid import Grid
     from closedloop.errors import ScenarioError, UnsupportedError
-    from closedloop.method import Claim
+    from closedloop.falsify import Falsify
+    from closedloop.method import Claim, Witness
     from closedloop.montecarlo import Simulate
     from closedloop.network import Network
     from verifier.read.network import load_network
@@ -26,6 +28,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Claim",
+    "Falsify",
+    "Flowpipe",
     "Grid",
     "Interrupted",
     "Network",
@@ -36,6 +40,7 @@ __all__ = [
     "Simulate",
     "UnsupportedError",
     "Verdict",
+    "Witness",
     "load",
     "load_network",
     "load_result",
@@ -44,11 +49,13 @@ __all__ = [
 
 # Names load on first use, so that `verifier --help` does not wait for numba.
 _HOMES = {
+    "abstraction.flowpipe": ["Flowpipe"],
     "abstraction.grid": ["Grid"],
     "abstraction.polytope": ["Polytope"],
     "hj": ["LevelSet"],
     "closedloop.errors": ["ScenarioError", "UnsupportedError"],
-    "closedloop.method": ["Claim"],
+    "closedloop.falsify": ["Falsify"],
+    "closedloop.method": ["Claim", "Witness"],
     "closedloop.montecarlo": ["Simulate"],
     "closedloop.network": ["Network"],
     "verifier.read.network": ["load_network"],

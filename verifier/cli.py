@@ -1,5 +1,6 @@
 """The `verifier` command. Heavy imports wait until a command needs them."""
 
+import io
 import sys
 import traceback
 from collections.abc import Iterator
@@ -27,6 +28,13 @@ Overrides = Annotated[
 ]
 
 
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.", show_default=False)]
+Views = Annotated[
+    list[str] | None, typer.Option("--axes", metavar="X,Y", help="Two states, or t and a state. May be repeated.")
+]
+Picture = Annotated[Path | None, typer.Option(metavar="FILE", help="A new picture file. By default, beside DIR.")]
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"loop-verifier {verifier.__version__}")
@@ -44,7 +52,7 @@ def _options(
 def run(
     file: File,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="grid or simulate. By default, the first that fits.")
+        str | None, typer.Option(metavar="NAME", help="grid, flowpipe, falsify, polytope, levelset or simulate.")
     ] = None,
     overrides: Overrides = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop with the best bounds so far.")] = None,
@@ -88,6 +96,23 @@ def check(file: File, overrides: Overrides = None) -> None:
         _print_table(describe_scenario(_load(file, overrides)))
 
 
+@app.command()
+def replay(folder: Folder, views: Views = None, out: Picture = None) -> None:
+    """Run a result's witness again, prove that it fails, and draw it."""
+    with _exit_statuses():
+        from verifier.report.text import describe_witness
+
+        result = verifier.load_result(folder).replay()
+        _print_table([*describe_witness(result), ("picture", str(_draw_runs(result, folder, views, out)))])
+
+
+@app.command()
+def plot(folder: Folder, views: Views = None, out: Picture = None) -> None:
+    """Draw a result's runs, tube and witness over other axes."""
+    with _exit_statuses():
+        print(_draw_runs(verifier.load_result(folder), folder, views, out))
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -120,6 +145,19 @@ def _load(file: Path, overrides: list[str] | None) -> "verifier.Scenario":
             raise ScenarioError(f"`--set {override}` has no value. Write KEY=VALUE, or KEY=null to remove an entry.")
         entries[key] = parse_yaml(value, f"--set {key}")
     return verifier.load(file, set=entries)
+
+
+def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None, out: Path | None) -> Path:
+    from verifier.store import numbered, write_new
+
+    figure = result.plot_runs(*([name.strip() for name in view.split(",")] for view in views or ()))
+    beside = folder.resolve().with_name(f"{folder.resolve().name}-runs.png")
+    path, image = out or next(path for path in numbered(beside) if not path.exists()), io.BytesIO()
+    if (kind := path.suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise ScenarioError(f"{path} is not a picture's name. End it with .png, .svg or .pdf.")
+    figure.savefig(image, format=kind)
+    write_new(path, image.getvalue())
+    return path
 
 
 @contextmanager

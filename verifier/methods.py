@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 _METHODS = {
     "grid": ("abstraction.grid:Grid", "verifier.grid:GridResult"),
     "polytope": ("abstraction.polytope:Polytope", "verifier.polytope:PolytopeResult"),
+    "flowpipe": ("abstraction.flowpipe:Flowpipe", "verifier.flowpipe:FlowpipeResult"),
+    "falsify": ("closedloop.falsify:Falsify", "verifier.flowpipe:FlowpipeResult"),
     "levelset": ("hj:LevelSet", "verifier.levelset:LevelSetResult"),
     "simulate": ("closedloop.montecarlo:Simulate", "verifier.result:Result"),
 }

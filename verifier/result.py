@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,8 +15,9 @@ from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError
 from closedloop.initial import START
-from closedloop.method import Claim, Finding, Method
+from closedloop.method import Claim, Finding, Method, Witness
 from closedloop.network import as_batch
+from closedloop.witness import replay
 from verifier.scenario import Scenario
 from verifier.verdict import Verdict, round_outward
 
@@ -44,6 +45,8 @@ class Result:
     version: str
     hashes: Mapping[str, str]
     """SHA-256 of the files that the scenario was first read from."""
+    methods: Sequence[Mapping[str, Any]] = ()
+    """Each method that ran, with its own `claim`, `risk` and `seconds`."""
 
     @property
     def claim(self) -> Claim:
@@ -59,8 +62,9 @@ class Result:
         return Risk(self.finding.lower, self.finding.upper)
 
     @property
-    def witness(self) -> None:
-        """A proved failing run of a loop without noise. The grid and simulation give none."""
+    def witness(self) -> Witness | None:
+        """A run of a loop without noise that is proved to fail."""
+        return self.finding.witness
 
     def risk_at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """Proved lower and upper bounds on the risk from each of the (n, states) starts."""
@@ -72,6 +76,12 @@ class Result:
         lower, upper = self.method.risk_at(self.scenario, self.finding, starts)
         is_initial = self.scenario.initial.region.classify(Boxes.between(starts, starts), START)[0]
         return lower, np.where(is_initial, np.minimum(upper, self.risk.upper), upper)
+
+    def replay(self) -> Result:
+        """This result, with its witness run and proved afresh from the start and the disturbances."""
+        if not self.witness:
+            raise ScenarioError("the result has no witness. Only an unsafe loop without noise has one.")
+        return replace(self, finding=replace(self.finding, witness=replay(self.scenario, self.witness)))
 
     def to_dict(self) -> dict[str, Any]:
         """The summary that `result.json` holds."""
@@ -89,6 +99,8 @@ class Result:
             "worst_start": start and dict(zip(states, start, strict=True)),
             "seconds": self.seconds,
             "stopped": self.stopped,
+            "methods": list(self.methods),
+            "witness": self.witness and {"fails_by": float(self.witness.times[-1])},
             "settings": asdict(self.method),
             "details": dict(self.finding.details),
             "version": self.version,
@@ -100,6 +112,12 @@ class Result:
         from verifier.report.picture import draw  # matplotlib is slow to import
 
         return draw(self)
+
+    def plot_runs(self, *views: Sequence[str]) -> Figure:
+        """Sample runs, the sets, and any tube or witness. A view is two states, such as ("x", "y"), or ("t", "x")."""
+        from verifier.report.runs import draw_runs
+
+        return draw_runs(self, views)
 
     def save(self, folder: str | os.PathLike[str], *, picture: bool = True) -> None:
         """Write a result folder, whole or not at all. It replaces only an empty folder or an untouched result."""

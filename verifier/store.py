@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from closedloop.errors import ScenarioError
-from closedloop.method import Claim, Finding
+from closedloop.method import Claim, Finding, Witness
 from verifier.methods import make_method, result_type
 from verifier.read.files import read_file
 from verifier.result import FORMAT, Result
 from verifier.scenario import RESOLVED_NAME, load
 from verifier.verdict import Verdict
 
-SUMMARY, ARRAYS, PICTURE = "result.json", "arrays.npz", "picture.png"
+SUMMARY, ARRAYS, WITNESS, PICTURE = "result.json", "arrays.npz", "witness.npz", "picture.png"
 
 
 def save_result(result: Result, folder: Path, picture: bool) -> None:
@@ -32,6 +33,8 @@ def save_result(result: Result, folder: Path, picture: bool) -> None:
         for name, content in result.scenario.files.items():
             (draft / name).write_bytes(content)
         np.savez(draft / ARRAYS, **result.finding.arrays)  # type: ignore[arg-type]
+        if result.witness:
+            np.savez(draft / WITNESS, **vars(result.witness))
         if picture:
             result.figure().savefig(draft / PICTURE)
         summary = result.to_dict()
@@ -75,8 +78,21 @@ def check_replaceable(folder: Path) -> None:
 
 def free_folder(wanted: Path) -> Path:
     """`wanted`, or the first of its numbered siblings that holds nothing of the user's."""
-    siblings = (wanted.with_name(f"{wanted.name}-{number}") if number > 1 else wanted for number in count(1))
-    return next(path for path in siblings if not path.exists() or (path.is_dir() and not _foreign_files(path)))
+    return next(path for path in numbered(wanted) if not path.exists() or (path.is_dir() and not _foreign_files(path)))
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Write a file that does not exist yet."""
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise ScenarioError(f"cannot write {path}: {error.strerror}. Choose another name.") from None
 
 
 def load_result(folder: str | os.PathLike[str]) -> Result:
@@ -86,8 +102,6 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     for name, digest in summary["files"].items():
         if name != PICTURE and not ((path / name).is_file() and _hash(path / name) == digest):
             raise ScenarioError(f"{path / name} is missing or was changed. Restore it, or run the scenario again.")
-    with np.load(path / ARRAYS, allow_pickle=False) as stored:
-        arrays = dict(stored)
     start = summary["worst_start"]
     finding = Finding(
         summary["risk"]["lower"],
@@ -96,7 +110,8 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         confidence=summary["confidence"],
         start=start and tuple(start.values()),
         details=summary["details"],
-        arrays=arrays,
+        witness=Witness(**_arrays(path / WITNESS)) if WITNESS in summary["files"] else None,
+        arrays=_arrays(path / ARRAYS),
     )
     method = make_method(summary["method"], summary["settings"])
     return result_type(method)(
@@ -109,7 +124,13 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         summary["stopped"],
         summary["version"],
         summary["hashes"],
+        summary.get("methods", ()),
     )
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as stored:
+        return dict(stored)
 
 
 def _summary(folder: Path) -> dict[str, Any]:

@@ -24,11 +24,18 @@ def decide(question: Property, finding: Finding, notes: list[str]) -> tuple[Verd
     sentences = [*notes, finding.limit]
     if finding.claim == Claim.PROVED:
         if limit is not None and question.is_settled_by(finding.lower, finding.upper):
-            if finding.upper <= limit:
-                return Verdict.SAFE, " ".join([f"The risk is at most {upper}, within the limit of {limit:g}.", *notes])
-            return Verdict.UNSAFE, " ".join([f"The risk is at least {lower}, above the limit of {limit:g}.", *notes])
+            if finding.witness:
+                answer = f"The witness run fails by time {finding.witness.times[-1]:.6g}."
+            elif finding.upper == 0:
+                answer = "No run fails."
+            elif finding.upper <= limit:
+                answer = f"The risk is at most {upper}, within the limit of {limit:g}."
+            else:
+                answer = f"The risk is at least {lower}, above the limit of {limit:g}."
+            return Verdict.SAFE if finding.upper <= limit else Verdict.UNSAFE, " ".join([answer, *notes])
         ending = "; set `max_risk` for a verdict" if limit is None else f", and the limit of {limit:g} lies between"
-        sentences.insert(0, f"The risk is from {lower} to {upper}{ending}.")
+        answer = f"The risk is from {lower} to {upper}{ending}."
+        sentences.insert(0, "Nothing is proved either way." if (lower, upper, limit) == ("0", "1", 0) else answer)
     return Verdict.UNKNOWN, " ".join(filter(None, sentences))
 
 

@@ -21,9 +21,25 @@ def describe_result(result: Result) -> Rows:
         ("reason", result.reason),
         ("method", ", ".join([result.method.name, *details, f"{result.seconds:.2f} s"])),
     ]
+    if len(result.methods) > 1:
+        for row in result.methods:
+            lower, upper = round_outward(row["risk"]["lower"], row["risk"]["upper"], result.scenario.property.max_risk)
+            rows.append((f"  {row['method']}", f"{lower} to {upper} ({row['claim']}), {row['seconds']:.2f} s"))
     if start := result.finding.start:
         rows.insert(3, ("worst start", _box(result.scenario.loop.states, start, start)))
     return rows
+
+
+def describe_witness(result: Result) -> Rows:
+    witness, states = result.witness, result.scenario.loop.states
+    assert witness
+    first, last = witness.states[[0, -1]]
+    return [
+        ("scenario", result.scenario.name),
+        ("start", _box(states, first, first)),
+        ("end", _box(states, last, last)),
+        ("proved", f"the run fails by time {witness.times[-1]:.6g}"),
+    ]
 
 
 def describe_scenario(scenario: Scenario) -> Rows:

@@ -1,0 +1,101 @@
+"""Pictures of runs: the tube, sample runs and the witness, over two states or against time."""
+
+import warnings
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from closedloop.arrays import Floats
+from closedloop.errors import ScenarioError, suggest
+from closedloop.simulate import Runs
+from verifier.report.frame import new_figure, sample_runs
+from verifier.report.regions import draw_initial, draw_regions, draw_regions_in_time, ranked_axes, span
+from verifier.result import Result
+
+_TUBE, _WITNESS, _RUN = "#fdba74", "#dc2626", "#0f172a"
+
+
+def draw_runs(result: Result, views: Sequence[Sequence[str]] | None = None) -> Figure:
+    """Each view names its two axes: states, or `t` first. By default, those that the property is most about."""
+    states = result.scenario.loop.states
+    ranked = [states[axis] for axis in _by_importance(result)]
+    views = views or ([sorted(ranked[:2], key=states.index)] if len(ranked) > 1 else []) + [["t", ranked[0]]]
+    for view in views:
+        if len(view) != 2 or view[0] == view[1] or view[1] == "t":
+            raise ScenarioError("a view has two axes: two states, or `t` and then a state.")
+        for name in set(view) - {"t", *states}:
+            raise ScenarioError(f"`{name}` is not a state. {suggest(name, ['t', *states])}")
+    figure, runs = new_figure(result), sample_runs(result)
+    grid = {"left": 0.08, "right": 0.98, "bottom": 0.2, "top": 0.84, "wspace": 0.22}
+    handles: dict[str, Artist] = {}
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for axes, view in zip(figure.subplots(1, len(views), squeeze=False, gridspec_kw=grid)[0], views, strict=True):
+            handles |= {str(handle.get_label()): handle for handle in _draw_view(axes, result, runs, view)}
+    figure.legend(handles=list(handles.values()), loc="lower center", ncols=8, frameon=False)
+    return figure
+
+
+def _by_importance(result: Result) -> list[int]:
+    """The states, with those that put a witness where it fails first."""
+    axes = ranked_axes(result.scenario)
+    if not (witness := result.witness):
+        return axes
+    nudged = witness.states[-1] + 1e-6 * np.eye(len(axes) + 1, len(axes))
+    clearance = result.scenario.property.judge(nudged, Fraction(witness.times[-1]).limit_denominator(10**9))[1]
+    return sorted(axes, key=lambda axis: bool(clearance[axis] == clearance[-1]))
+
+
+def _draw_view(axes: Axes, result: Result, runs: Runs, view: Sequence[str]) -> list[Artist]:
+    scenario, witness = result.scenario, result.witness
+    size = len(scenario.loop.states)
+    shown = [[*scenario.loop.states, "t"].index(name) for name in view]  # the time is one more column
+    paths = np.dstack([runs.states, np.broadcast_to(runs.times[:, None], runs.states.shape[:2])])
+    lead = np.column_stack([witness.states, witness.times]) if witness else paths[:, runs.clearance.argmin()]
+    lead = lead[np.isfinite(lead).all(axis=1)]
+    handles: list[Artist] = []
+    seen: Floats = np.vstack([paths.reshape(-1, size + 1), lead])
+
+    if tube := getattr(result, "tube", None):
+        low, high = np.column_stack([tube.low, tube.times[:-1]]), np.column_stack([tube.high, tube.times[1:]])
+        if not scenario.loop.continuous:
+            low[:, -1], high[:, -1] = low[:, -1] - 0.3, high[:, -1] - 0.7
+        low, high = (corner[(low <= high).all(axis=1)] for corner in (low, high))
+        (x0, y0), (x1, y1) = low[:, shown].T, high[:, shown].T
+        boxes = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).transpose(2, 0, 1)
+        edge = _TUBE if scenario.loop.continuous else "#ea580c"
+        boxes = boxes[::-1]  # later boxes tend to be larger
+        axes.add_collection(PolyCollection(list(boxes), facecolors=_TUBE, edgecolors=edge, linewidths=0.5, zorder=0.5))
+        handles.append(Patch(color=_TUBE, label="tube" if result.verdict == "safe" else "tube of the proved starts"))
+        seen = np.vstack([seen, low, high])
+
+    limits = [span(scenario, seen[:, axis], axis, use_domain=False) for axis in shown]
+    if view[0] == "t":
+        limits[0] = seen[:, size][np.isfinite(seen[:, size])].min(), max(np.nanmax(seen[:, size]), 1e-9)
+        handles += draw_regions_in_time(axes, scenario, shown[1], lead, limits)
+    else:
+        # The sets are cut where the leading run ends or comes nearest to failing.
+        margins = [
+            scenario.property.judge(row[None, :size], Fraction(row[size]))[1][0]
+            for row in lead[:: len(lead) // 100 + 1]
+        ]
+        anchor = lead[-1] if witness else lead[np.argmin(margins) * (len(lead) // 100 + 1)]
+        handles += draw_regions(axes, scenario, shown, anchor[:size], limits, Fraction(anchor[size]))
+        handles.append(draw_initial(axes, scenario, shown, lead[0, :size], limits))
+    axes.plot(paths[..., shown[0]], paths[..., shown[1]], color=_RUN, linewidth=0.6, alpha=0.5)
+    handles.append(Line2D([], [], color=_RUN, label="sample run"))
+    if witness:
+        handles += axes.plot(
+            *lead[:, shown].T, "-X", markevery=[-1], color=_WITNESS, lw=2, ms=9, zorder=4, label="witness"
+        )
+    time = "time" if scenario.loop.continuous else "step"
+    axes.set(xlim=limits[0], ylim=limits[1], xlabel=time if view[0] == "t" else view[0], ylabel=view[1])
+    if size > 2 - (view[0] == "t"):
+        axes.set_title(f"Sets are cut through the {'witness' if witness else 'nearest run'}", fontsize="medium")
+    return handles
