@@ -1,6 +1,10 @@
 """Distributions of random noise. Draws are independent, between entries and between steps."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -44,4 +48,51 @@ class Discrete:
         return f"one of {len(self.values)} values"
 
 
-Noise = Gaussian | Uniform | Discrete
+@dataclass(frozen=True)
+class Correlated:
+    """Jointly Gaussian noise with mean 0. A loop lists the one object under each of its `names`."""
+
+    names: tuple[str, ...]
+    covariance: tuple[tuple[Fraction, ...], ...]
+    """Exact, symmetric and positive semidefinite."""
+
+    @cached_property
+    def factor(self) -> Floats:
+        """(names, rank): the noise is `factor @ z` for standard normal z. Each entry is right to 2 ulp."""
+        factor = cholesky(self.covariance)
+        assert factor is not None
+        return factor
+
+    def __str__(self) -> str:
+        return f"jointly Gaussian ({', '.join(self.names)})"
+
+
+Noise = Gaussian | Uniform | Discrete | Correlated
+
+
+def cholesky(matrix: Sequence[Sequence[Fraction]]) -> Floats | None:
+    """F with F·Fᵀ = matrix, by exact elimination and then rounded. None unless it is positive semidefinite."""
+    rest, columns = [list(row) for row in matrix], []
+    for index in range(len(rest)):
+        pivot, column = rest[index][index], rest[index]
+        if pivot < 0 or (not pivot and any(column)):
+            return None
+        if pivot:
+            columns.append([math.sqrt(entry**2 / pivot) * (1 if entry > 0 else -1) for entry in column])
+            rest = [
+                [entry - left * right / pivot for entry, right in zip(row, column, strict=True)]
+                for row, left in zip(rest, column, strict=True)
+            ]
+    return np.reshape(columns, (-1, len(rest))).T
+
+
+def draw(noise: Mapping[str, Noise], count: int, generator: np.random.Generator) -> dict[str, Floats]:
+    """`count` values for each name."""
+    draws: dict[str, Floats] = {}
+    for name, source in noise.items():
+        if not isinstance(source, Correlated):
+            draws[name] = source.sample(count, generator)
+        elif name not in draws:
+            joint = source.factor @ generator.standard_normal((source.factor.shape[1], count))
+            draws.update(zip(source.names, joint, strict=True))
+    return draws

@@ -31,6 +31,8 @@ class Loop:
     disturbance: Mapping[str, tuple[float, float]]
     control: Mapping[str, tuple[float, float]]
     """Free inputs, chosen to keep the property before the disturbance answers."""
+    reward: Graph | None = None
+    """What a step or period earns, from the values at its start. It has the inputs of `sampler`."""
 
     @property
     def noise_variables(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from closedloop.arrays import Bools, Floats
 from closedloop.evaluate import evaluate
 from closedloop.method import Budget
+from closedloop.noise import draw
 from closedloop.scenario import Scenario
 from closedloop.sets import Timed
 
@@ -93,7 +94,7 @@ def simulate(
     time = Fraction(0)
     while time < scenario.property.horizon and len(batch.going):
         budget.check()
-        noise = {name: source.sample(streams, generator) for name, source in loop.noise.items()}
+        noise = draw(loop.noise, streams, generator)
         batch.inputs[:, size] = float(time)
         for column, name in enumerate(loop.noise_variables, start=size + 1):
             batch.inputs[:, column] = noise.pop(name)[batch.going % streams]

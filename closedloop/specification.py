@@ -44,7 +44,7 @@ class Property:
     max_risk: float | None
     """The largest risk that is safe: 0 for a loop without noise, None if the question is only its size."""
     unbounded: bool = False
-    """Whether the property is about all time."""
+    """Whether the property is about all time. `horizon` is then only a length for sample runs."""
 
     def parts(self) -> Iterator[Region]:
         for region in (self.avoid, self.stay, self.reach):

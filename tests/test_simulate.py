@@ -122,3 +122,28 @@ def test_noise_lands_at_the_end_of_each_whole_period():
     for horizon, landings in ((0.3, 3), (0.35, 3), (5, 50)):
         scenario = scenario_of({"x": 0}, {"x": 0}, horizon, kind="rate", avoid="x >= 99", extra=extra)
         assert runs_from(scenario, [[0]], record=True).states[-1].item() == landings
+
+
+@pytest.mark.parametrize("covariance", [[[0.04, -0.03], [-0.03, 0.09]], [[0.01, 0.03], [0.03, 0.09]], [[0, 0], [0, 1]]])
+def test_correlated_noise_has_its_covariance(covariance):
+    extra = {"noise": {"x, gust": {"cov": covariance}}}
+    scenario = scenario_of({"x": 0, "y": "gust"}, {"x": 0, "y": 0}, 1, avoid="x >= 99", extra=extra)
+    ends = runs_from(scenario, np.zeros((100_000, 2)), record=True).states[-1]
+    np.testing.assert_allclose(np.cov(ends.T), covariance, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"),
+    [
+        ({"x, y": {"cov": [[1, 2], [2, 1]]}}, "semidefinite"),
+        ({"x, y": {"cov": [[0, 1], [1, 1]]}}, "semidefinite"),
+        ({"x, y": {"cov": [[1, 0.1], [0.2, 1]]}}, "symmetric"),
+        ({"x": {"cov": [[1, 0], [0, 1]]}}, "1 rows"),
+        ({"x, y": {"std": 1}}, "needs `cov`"),
+        ({"x, y": {"cov": [[1, 0], [0, 1]]}, "y": {"std": 1}}, "twice"),
+        ({"x, yy": {"cov": [[1, 0], [0, 1]]}}, "nothing in the loop uses it"),
+    ],
+)
+def test_a_slip_in_correlated_noise_is_refused(noise, message):
+    with pytest.raises(verifier.ScenarioError, match=message):
+        scenario_of({"x": 0, "y": 0}, {"x": 0, "y": 0}, 1, avoid="x >= 9", extra={"noise": noise})

@@ -6,12 +6,11 @@ from fractions import Fraction
 from closedloop.errors import suggest
 from closedloop.expression import Scope
 from closedloop.network import Network
-from closedloop.noise import Discrete, Gaussian, Noise, Uniform
 from closedloop.operations import Op
 from closedloop.scenario import Loop
-from verifier.read.document import Key
 from verifier.read.names import Names
-from verifier.read.schema import NoiseSection, ScenarioFile
+from verifier.read.noise import noise_names, read_noise
+from verifier.read.schema import ScenarioFile
 from verifier.read.sets import SET_KEYS, declare_sets
 
 
@@ -21,17 +20,21 @@ def read_loop(file: ScenarioFile, names: Names, networks: Mapping[str, Network])
     _declare(file, names, networks)
     kind, equations = _equations(file, names)
     period = _period(file, names)
-    noise = {name: source for name, entry in file.noise.items() if (source := _noise(entry, names, ("noise", name)))}
+    noise = read_noise(file, names)
     disturbance, control = (_ranges(getattr(file, key), names, key) for key in ("disturbance", "control"))
 
     # A disturbance that is added to a state is an input too, under a name that no expression can use.
-    noise_variables = [name for name in file.noise if name not in states]
+    noise_variables = [name for name in noise if name not in states]
     disturbances = [f"+{name}" if name in states else name for name in file.disturbance]
     variables = [*states, "t", *noise_variables, *disturbances, *file.control]
     scope, sampler = names.scope(variables, len(variables)), None
     held = (
         [name for name, key in names.declared.items() if key[0] == "controller"] if period and file.plant.rate else []
     )
+    reward = None
+    if file.reward is not None:
+        with document.at(("reward",)):
+            reward = scope.builder.build([scope.node(scope.compile(names.parse(file.reward, ("reward",))))])
     if held:
         sampling, scope = scope, names.scope([*variables, *held], len(variables) + len(held), held)
 
@@ -55,9 +58,7 @@ def read_loop(file: ScenarioFile, names: Names, networks: Mapping[str, Network])
             message = f"`{name}` is not a state, and nothing in the loop uses it. {suggest(name, states)}"
             raise document.error(names.declared[name], message)
 
-    # Noise variables keep their inputs even at zero spread; states with none are simply not noisy.
-    noise = {name: noise.get(name, Gaussian(0.0)) for name in file.noise if name in noise or name not in states}
-    loop = Loop(tuple(states), dynamics, kind == "rate", period, sampler, noise, disturbance, control)
+    loop = Loop(tuple(states), dynamics, kind == "rate", period, sampler, noise, disturbance, control, reward)
     return loop, scope
 
 
@@ -70,10 +71,9 @@ def _declare(file: ScenarioFile, names: Names, networks: Mapping[str, Network]) 
             raise names.document.error(("state", index), f"`{state}` is a key of sets. Give the state another name.")
         names.declare(state, ("state", index))
     declare_sets(file, names)
-    for section, entries in (("noise", file.noise), ("disturbance", file.disturbance)):
-        for name in entries:
-            if name not in file.state:
-                names.declare(name, (section, name))
+    for name, key in [*noise_names(file, names).items(), *((name, ("disturbance", name)) for name in file.disturbance)]:
+        if name not in file.state:
+            names.declare(name, key)
     for name in file.control:
         names.declare(name, ("control", name))
     for section, part in (("controller", file.controller), ("plant", file.plant)):
@@ -123,24 +123,3 @@ def _period(file: ScenarioFile, names: Names) -> Fraction | None:
     if not period and file.noise:
         raise error(key, "`period: 0` is continuous feedback, and takes no noise. Give a period, or use `disturbance`.")
     return period or None
-
-
-def _noise(entry: NoiseSection, names: Names, key: Key) -> Noise | None:
-    """None for a Gaussian without spread."""
-    error, given = names.document.error, entry.model_fields_set
-    if entry.std is not None and given == {"std"}:
-        if not 0 <= (std := float(names.number(entry.std, (*key, "std")))) <= 1e100:
-            raise error((*key, "std"), "`std` cannot be negative, or above 1e100. Give the standard deviation.")
-        return Gaussian(std) if std else None
-    if entry.uniform is not None and given == {"uniform"}:
-        return Uniform(*map(float, names.interval(entry.uniform, (*key, "uniform"))))
-    if entry.values and given <= {"values", "weights"}:
-        values = tuple(float(names.number(text, (*key, "values"))) for text in entry.values)
-        texts = ["1"] * len(values) if entry.weights is None else entry.weights
-        weights = tuple(float(names.number(text, (*key, "weights"))) for text in texts)
-        if len(weights) != len(values) or min(weights) < 0 or not sum(weights):
-            raise error((*key, "weights"), "`weights` needs one number for each value: none negative, not all 0.")
-        if entry.weights is not None and abs(sum(weights) - 1) > 1e-9:
-            raise error((*key, "weights"), f"`weights` add up to {sum(weights):g}. Make them add up to 1.")
-        return Discrete(values, weights)
-    raise error(key, "noise is one of {std: s}, {uniform: [low, high]} and {values: [...], weights: [...]}.")

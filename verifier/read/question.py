@@ -15,11 +15,16 @@ from verifier.read.schema import ScenarioFile
 from verifier.read.sets import SetReader
 
 MAX_STEPS = 1_000_000
+_SAMPLE_STEPS = 100
+"""The length of sample runs when the horizon is unbounded."""
 
 
 def read_question(file: ScenarioFile, names: Names, loop: Loop, scope: Scope) -> tuple[Initial, Box | None, Property]:
     document, section = names.document, file.property
     sets = SetReader(names, loop.states, scope, loop.continuous, _horizon(file, names, loop))
+    unbounded = section.horizon == "unbounded"
+    if unbounded:
+        sets = replace(sets, no_timing="`during` needs a finite `horizon`. Give one, or remove `during`.")
     if file.domain is not None:
         domain = sets.box(document.data["domain"], ("domain",))
         if not file.domain or any(
@@ -47,12 +52,15 @@ def read_question(file: ScenarioFile, names: Names, loop: Loop, scope: Scope) ->
         EVERYWHERE if section.stay is None else staying.read(section.stay, ("property", "stay")),
         None if section.reach is None else sets.read(section.reach, ("property", "reach")),
         _max_risk(file, names, loop),
+        unbounded,
     )
     return initial, sets.domain, question
 
 
 def _horizon(file: ScenarioFile, names: Names, loop: Loop) -> Fraction:
     key = ("property", "horizon")
+    if file.property.horizon == "unbounded":
+        return _SAMPLE_STEPS * (loop.period or Fraction(1, 10))
     horizon = names.number(file.property.horizon, key)
     if horizon < 0:
         raise names.document.error(key, "`horizon` cannot be negative. Give the length of a run.")

@@ -66,6 +66,7 @@ class NoiseSection(_Section):
     uniform: Interval | None = None
     values: list[Formula] | None = None
     weights: list[Formula] | None = None
+    cov: list[list[Formula]] | None = None
 
 
 class PropertySection(_Section):
@@ -89,6 +90,7 @@ class ScenarioFile(_Section):
     initial: Any
     domain: dict[str, Interval] | None = None
     property: PropertySection
+    reward: Formula | None = None
     methods: dict[str, dict[str, Any]] = {}
 
 
