@@ -52,6 +52,8 @@ _HOMES = {
     "abstraction.flowpipe": ["Flowpipe"],
     "abstraction.grid": ["Grid"],
     "abstraction.polytope": ["Polytope"],
+    "abstraction.invariant": ["Invariant"],
+    "verifier.learn": ["train", "repair"],
     "hj": ["LevelSet"],
     "closedloop.errors": ["ScenarioError", "UnsupportedError"],
     "closedloop.falsify": ["Falsify"],

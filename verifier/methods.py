@@ -16,6 +16,7 @@ _METHODS = {
     "polytope": ("abstraction.polytope:Polytope", "verifier.polytope:PolytopeResult"),
     "flowpipe": ("abstraction.flowpipe:Flowpipe", "verifier.flowpipe:FlowpipeResult"),
     "falsify": ("closedloop.falsify:Falsify", "verifier.flowpipe:FlowpipeResult"),
+    "invariant": ("abstraction.invariant:Invariant", "verifier.invariant:InvariantResult"),
     "levelset": ("hj:LevelSet", "verifier.levelset:LevelSetResult"),
     "simulate": ("closedloop.montecarlo:Simulate", "verifier.result:Result"),
 }

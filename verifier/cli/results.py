@@ -1,0 +1,44 @@
+"""The commands that take one result folder."""
+
+import io
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import verifier
+from closedloop.errors import ScenarioError
+from verifier.cli.common import Folder, exit_statuses, print_table
+
+Views = Annotated[
+    list[str] | None, typer.Option("--axes", metavar="X,Y", help="Two states, or t and a state. May be repeated.")
+]
+Picture = Annotated[Path | None, typer.Option(metavar="FILE", help="A new picture file. By default, beside DIR.")]
+
+
+def replay(folder: Folder, views: Views = None, out: Picture = None) -> None:
+    """Run a result's witness again, prove that it fails, and draw it."""
+    with exit_statuses():
+        from verifier.report.text import describe_witness
+
+        result = verifier.load_result(folder).replay()
+        print_table([*describe_witness(result), ("picture", str(_draw_runs(result, folder, views, out)))])
+
+
+def plot(folder: Folder, views: Views = None, out: Picture = None) -> None:
+    """Draw a result's runs, tube and witness over other axes."""
+    with exit_statuses():
+        print(_draw_runs(verifier.load_result(folder), folder, views, out))
+
+
+def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None, out: Path | None) -> Path:
+    from verifier.store import numbered, write_new
+
+    figure = result.plot_runs(*([name.strip() for name in view.split(",")] for view in views or ()))
+    beside = folder.resolve().with_name(f"{folder.resolve().name}-runs.png")
+    path, image = out or next(path for path in numbered(beside) if not path.exists()), io.BytesIO()
+    if (kind := path.suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise ScenarioError(f"{path} is not a picture's name. End it with .png, .svg or .pdf.")
+    figure.savefig(image, format=kind)
+    write_new(path, image.getvalue())
+    return path
