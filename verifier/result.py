@@ -47,6 +47,8 @@ class Result:
     """SHA-256 of the files that the scenario was first read from."""
     methods: Sequence[Mapping[str, Any]] = ()
     """Each method that ran, with its own `claim`, `risk` and `seconds`."""
+    megabytes: float | None = None
+    """The most memory that the run added, where a comparison measured it."""
 
     @property
     def claim(self) -> Claim:
@@ -98,6 +100,7 @@ class Result:
             "max_risk": self.scenario.property.max_risk,
             "worst_start": start and dict(zip(states, start, strict=True)),
             "seconds": self.seconds,
+            "megabytes": self.megabytes,
             "stopped": self.stopped,
             "methods": list(self.methods),
             "witness": self.witness and {"fails_by": float(self.witness.times[-1])},

@@ -24,7 +24,7 @@ def _options(
     """Prove bounds on the risk of a control loop with a neural-network controller."""
 
 
-for _command in (verify.run, verify.check, results.plot, results.replay, *learn.COMMANDS):
+for _command in [*verify.COMMANDS, *results.COMMANDS, *learn.COMMANDS]:
     app.command()(_command)
 
 

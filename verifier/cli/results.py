@@ -1,6 +1,7 @@
 """The commands that take one result folder."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +33,7 @@ def plot(folder: Folder, views: Views = None, out: Picture = None) -> None:
 
 
 def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None, out: Path | None) -> Path:
-    from verifier.store import numbered, write_new
+    from verifier.folders import numbered, write_new
 
     figure = result.plot_runs(*([name.strip() for name in view.split(",")] for view in views or ()))
     beside = folder.resolve().with_name(f"{folder.resolve().name}-runs.png")
@@ -42,3 +43,6 @@ def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None,
     figure.savefig(image, format=kind)
     write_new(path, image.getvalue())
     return path
+
+
+COMMANDS: list[Callable[..., None]] = [plot, replay]

@@ -1,5 +1,6 @@
 """The commands that take one scenario."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -36,12 +37,12 @@ def run(
     Exit status: 0 safe, 1 unsafe, 3 unknown, 2 bad input, 4 internal error, 130 interrupted.
     """
     with exit_statuses():
-        from verifier import store
+        from verifier import folders, store
         from verifier.report.text import describe_result
 
         scenario = load_scenario(file, overrides)
-        folder = out or store.free_folder(Path("results", file.stem))
-        store.check_replaceable(folder)
+        folder = out or folders.free_folder(Path("results", file.stem), store.SUMMARY)
+        folders.check_replaceable(folder, store.SUMMARY)
         try:
             with show_progress() as progress:
                 result = verifier.verify(scenario, method, timeout=timeout, progress=progress)
@@ -62,3 +63,6 @@ def check(file: File, overrides: Overrides = None) -> None:
         from verifier.report.text import describe_scenario
 
         print_table(describe_scenario(load_scenario(file, overrides)))
+
+
+COMMANDS: list[Callable[..., None]] = [run, check]
