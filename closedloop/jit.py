@@ -29,12 +29,12 @@ def _source_hash(folder: Path) -> str:
     return hashlib.sha256(b"".join(text for text in sources if b"closedloop.jit" in text)).hexdigest()[:8]
 
 
-def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+def _compile(function: Function, fastmath: bool | set[str], **options: bool) -> Function:
     # numba's cache misses a change to a callee in another file, so the name carries the callees' hash.
     for folder in (Path(__file__).parent, Path(inspect.getfile(function)).parent):
         function.__qualname__ += "_" + _source_hash(folder)
     # fastmath is always given: a callee without it would inherit its first caller's.
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):  # no cache folder is writable
             compiled.enable_caching()
@@ -49,6 +49,19 @@ def kernel(function: Function) -> Function:
 def dot_kernel(function: Function) -> Function:
     """Compile sums of products, whose error bound holds in any order and with fused operations."""
     return _compile(function, {"contract", "reassoc"})
+
+
+def stencil_kernel(function: Function) -> Function:
+    """Compile loops over slices, for estimates only: operations may be fused. The kernel cannot allocate.
+
+    In return a slice is free. Otherwise each one costs an atomic reference count, for which the threads contend.
+    """
+    return _compile(function, {"contract"}, _nrt=False)
+
+
+def stencil_formula(function: Function) -> Function:
+    """A part of a `stencil_kernel`'s loop body. It is always inlined, as a call would keep the loop scalar."""
+    return _compile(function, {"contract"}, _nrt=False, forceinline=True)
 
 
 @cache

@@ -1,0 +1,118 @@
+"""One-sided derivatives: first-order upwind, ENO2, ENO3 and WENO5.
+
+See Osher and Fedkiw, "Level Set Methods and Dynamic Implicit Surfaces", chapter 3. Each scheme reads a node and
+three more on each side, `stride` apart, and works in undivided differences. It writes the mean of the left and right
+derivatives to `mean`, and half of right − left to `jump`. Constants take the array's type, as a float64 literal would
+halve the speed of float32.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from closedloop.jit import stencil_formula, stencil_kernel
+
+GHOSTS = 3
+"""The nodes that a stencil needs on each side."""
+
+Real = Any  # float32 or float64, as the values are
+_UPWIND, _ENO2, _ENO3, _WENO5 = range(4)
+
+
+class Scheme(NamedTuple):
+    code: int
+    time_order: int
+    """Of the Runge-Kutta method that suits it."""
+
+
+SCHEMES = {"upwind": Scheme(_UPWIND, 1), "eno2": Scheme(_ENO2, 2), "eno3": Scheme(_ENO3, 3), "weno5": Scheme(_WENO5, 3)}
+
+
+@stencil_formula
+def _differences(values: np.ndarray, first: int, stride: int) -> tuple[Real, Real, Real, Real, Real, Real]:
+    # Unsigned indices spare the test for a negative one, which would turn the loads into gathers.
+    v0 = values[np.uint64(first)]
+    v1 = values[np.uint64(first + stride)]
+    v2 = values[np.uint64(first + 2 * stride)]
+    v3 = values[np.uint64(first + 3 * stride)]
+    v4 = values[np.uint64(first + 4 * stride)]
+    v5 = values[np.uint64(first + 5 * stride)]
+    v6 = values[np.uint64(first + 6 * stride)]
+    return v1 - v0, v2 - v1, v3 - v2, v4 - v3, v5 - v4, v6 - v5
+
+
+@stencil_formula
+def _smaller(first: Real, second: Real) -> Real:
+    return second if abs(second) < abs(first) else first
+
+
+@stencil_kernel
+def _upwind(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
+    half = values.dtype.type(0.5)
+    for i in range(len(mean)):
+        _, _, left, right, _, _ = _differences(values, i, stride)
+        mean[i], jump[i] = half * (right + left), half * (right - left)
+
+
+@stencil_kernel
+def _eno2(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
+    half = values.dtype.type(0.5)
+    for i in range(len(mean)):
+        _, b, c, d, e, _ = _differences(values, i, stride)
+        left, right = c + half * _smaller(c - b, d - c), d - half * _smaller(d - c, e - d)
+        mean[i], jump[i] = half * (right + left), half * (right - left)
+
+
+@stencil_kernel
+def _eno3(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
+    real = values.dtype.type
+    half, third, sixth = real(1 / 2), real(1 / 3), real(1 / 6)
+    for i in range(len(mean)):
+        a, b, c, d, e, f = _differences(values, i, stride)
+        s1, s2, s3, s4, s5 = b - a, c - b, d - c, e - d, f - e
+        t1, t2, t3, t4 = s2 - s1, s3 - s2, s4 - s3, s5 - s4
+        behind, ahead = half * s2 + third * _smaller(t1, t2), third * _smaller(t3, t4) - half * s4
+        central = sixth * _smaller(t2, t3)
+        left = c + (half * s3 - central if abs(s3) < abs(s2) else behind)
+        right = d + (ahead if abs(s4) < abs(s3) else -half * s3 - central)
+        mean[i], jump[i] = half * (right + left), half * (right - left)
+
+
+@stencil_formula
+def _weno_correction(real: Any, gain: Real, a: Real, b: Real, c: Real, d: Real) -> Real:
+    """Half of Φ in Jiang and Peng's form of WENO5 (SIAM J. Sci. Comput. 21, 2000), from four second differences."""
+    ab, bc, cd = a - b, b - c, c - d
+    far, middle, near = a - real(3) * b, b + c, real(3) * c - d
+    curved, sloped, floor = real(13 / 12) * gain, real(1 / 4) * gain, real(1e-6)
+    rough0 = (sloped * far) * far + ((curved * ab) * ab + floor)
+    rough1 = (sloped * middle) * middle + ((curved * bc) * bc + floor)
+    rough2 = (sloped * near) * near + ((curved * cd) * cd + floor)
+    # The weights 1/rough0², 6/rough1² and 3/rough2², over a common denominator: one division instead of four.
+    without0, without1, without2 = rough1 * rough2, rough0 * rough2, rough0 * rough1
+    weight0, weight2 = without0 * without0, (real(3) * without2) * without2
+    share = real(1 / 6) / ((real(6) * without1) * without1 + (weight0 + weight2))
+    return (weight0 * share) * (ab - bc) + (weight2 * share - real(1 / 12)) * (real(0.5) * (bc - cd))
+
+
+@stencil_kernel
+def _weno5(values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
+    real = values.dtype.type
+    for i in range(len(mean)):
+        a, b, c, d, e, f = _differences(values, i, stride)
+        s1, s2, s3, s4, s5 = b - a, c - b, d - c, e - d, f - e
+        left, right = _weno_correction(real, gain, s1, s2, s3, s4), _weno_correction(real, gain, s5, s4, s3, s2)
+        central = real(0.5) * (c + d) + real(1 / 12) * (s2 - s4)
+        mean[i], jump[i] = central + (right - left), right + left
+
+
+@stencil_kernel
+def differentiate(code: int, values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
+    """Node i is `values[i + GHOSTS*stride]`. WENO5 multiplies squared differences by `gain` to judge smoothness."""
+    if code == _WENO5:
+        _weno5(values, stride, gain, mean, jump)
+    elif code == _ENO3:
+        _eno3(values, stride, mean, jump)
+    elif code == _ENO2:
+        _eno2(values, stride, mean, jump)
+    else:
+        _upwind(values, stride, mean, jump)

@@ -1,0 +1,71 @@
+"""TVD Runge-Kutta steps of φ_t + H = 0 (Shu and Osher, J. Comput. Phys. 77, 1988)."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from closedloop.arrays import Ints
+from closedloop.jit import run_threaded
+from hj.hamiltonian import Hamiltonian
+from hj.kernels import SPARE_ROWS, fill_ghosts, run_stage
+from hj.layout import LANES, SLACK
+from hj.schemes import GHOSTS, SCHEMES
+
+STAGES = {1: ((0, 0),), 2: ((0, 0), (1, 1 / 2)), 3: ((0, 0), (1, 3 / 4), (1 / 2, 1 / 3))}
+"""By order: for each Euler stage, how far into the step it is taken, and the weight that the old values keep."""
+_STEPS_PER_GAIN = 32
+
+
+class Stepper:
+    """Holds the values, and moves them on. H is clipped to `limits`, which makes a set only grow or only shrink."""
+
+    def __init__(self, hamiltonian: Hamiltonian, scheme: str, order: int, limits: tuple[float, float]) -> None:
+        self.hamiltonian, self.layout = hamiltonian, hamiltonian.layout
+        self.buffers = [self.layout.zeros() for _ in range(min(order + 1, 3))]
+        self._scheme, self._stages, self._limits = SCHEMES[scheme].code, STAGES[order], limits
+        self._gains = np.ones(len(self.layout.shape), self.layout.dtype)
+        self._steps = 0
+        self._local = threading.local()
+
+    @property
+    def values(self) -> np.ndarray:
+        """A view in the grid's shape. Call `mend_ghosts` after writing to it."""
+        return self.layout.interior(self.buffers[0])
+
+    def mend_ghosts(self) -> None:
+        count, _, periodic = self.layout.geometry[-1]
+        fill_ghosts(self.buffers[0][SLACK:-SLACK], count, periodic)
+
+    def step(self, length: float, clock: Callable[[float], float], tiles: Ints, check: Callable[[], None]) -> None:
+        """Advance the `tiles`. `clock` gives the loop's time at a share of the step."""
+        if self._steps % _STEPS_PER_GAIN == 0:
+            self._choose_gains()
+        self._steps += 1
+        layout, hamiltonian = self.layout, self.hamiltonian
+        base = source = self.buffers[0]
+        item_ns = 0.1 * layout.tile_size * layout.dtype.itemsize * len(layout.shape)
+        for stage, (share, keep) in enumerate(self._stages):
+            hamiltonian.move_to(clock(share), check)
+            written = 1 + stage % 2
+            numbers = np.array([length, keep, *self._limits], layout.dtype)
+            tables = hamiltonian.tables
+            fixed = layout.geometry, self._scheme, self._gains, tables.pool, tables.places, hamiltonian.terms
+            arguments = *fixed, numbers, base, source, self.buffers[written]
+            run_threaded(self._run_tiles, len(tiles), tiles, arguments, item_ns=item_ns, check=check)
+            source = self.buffers[written]
+        self.buffers[0], self.buffers[written] = source, base
+
+    def _run_tiles(self, start: int, stop: int, tiles: Ints, arguments: tuple[np.ndarray, ...]) -> None:
+        if not hasattr(self._local, "space"):
+            width, dtype = -(-self.layout.tile_size // LANES) * LANES, self.layout.dtype
+            rows = len(self.layout.shape) + SPARE_ROWS
+            space = np.zeros((rows + 2 * GHOSTS + 1) * width + LANES, dtype)
+            space = space[-space.ctypes.data % 64 // dtype.itemsize :]  # whole cache lines
+            self._local.space = space[: rows * width].reshape(rows, width), space[rows * width :]
+        run_stage(tiles[start:stop], *arguments, *self._local.space)
+
+    def _choose_gains(self) -> None:
+        """WENO5 judges smoothness by slopes, unless their scale would swamp its ε or overflow float32."""
+        size = max(float(self.buffers[0].max()), -float(self.buffers[0].min()), 1e-15)
+        self._gains[self.layout.lead :] = np.clip(1 / self.layout.nodes.spacing, 1 / size, 1000 / size) ** 2
