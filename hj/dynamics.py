@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -64,7 +65,7 @@ class Dynamics:
     def size(self) -> int:
         return self.graph.outputs
 
-    @property
+    @cached_property
     def uses_time(self) -> bool:
         return self.size in total(self.dependences).uses
 

@@ -34,6 +34,8 @@ class Estimate(StrEnum):
 class Evidence:
     estimate: Estimate
     summary: str
+    inherent: list[str]
+    """Doubts that may come from following a stepped or sampled loop as a flow."""
     coarse: list[str]
     """Doubts that more nodes may lift."""
     cramped: list[str]
@@ -61,10 +63,15 @@ class Watch(ABC):
         self.starts = self.problem.scenario.initial.sample(_STARTS, np.random.default_rng(0))
         self.coarse: list[str] = []
         self.cramped: list[str] = []
+        self.inherent: list[str] = []
+        loop = self.problem.scenario.loop
+        self._mismatches = self.coarse if loop.continuous and not loop.sampler else self.inherent
         if not self.nodes.covers(self.starts).all():
             self.cramped.append("Part of the initial set lies outside the `domain`.")
         elif runs and not self.nodes.covers(runs.states[np.isfinite(runs.states).all(axis=2)]).all():
             self.cramped.append("Simulated runs leave the `domain`.")
+        self._is_cut_off = bool(self.cramped)
+        """Whether runs from the initial set may go where the grid does not."""
 
     @abstractmethod
     def look(self) -> None:
@@ -80,9 +87,9 @@ class Watch(ABC):
             if estimate != Estimate.FAILS:
                 failed = f"{self.runs.failed.sum()} of {len(self.runs.failed)} simulated runs fail"
                 estimate, summary = Estimate.FAILS, f"{summary}, yet {failed}"
-        elif estimate == Estimate.HOLDS and (self.coarse or self.cramped):
+        elif estimate == Estimate.HOLDS and (self.inherent or self.coarse or self._is_cut_off):
             estimate = Estimate.UNCLEAR
-        return Evidence(estimate, f"{summary}.", self.coarse, self.cramped, suspects[:_RUNS])
+        return Evidence(estimate, f"{summary}.", self.inherent, self.coarse, self.cramped, suspects[:_RUNS])
 
 
 class ForwardWatch(Watch):
@@ -133,11 +140,12 @@ class ForwardWatch(Watch):
     def conclude(self) -> Evidence:
         first, title, question = self._first, self.problem.title, self.problem.scenario.property
         if "edge" in first:
+            self._is_cut_off = True
             self.cramped.append(f"The set touches the edge of the `domain` at time {first['edge']:.3g}.")
         if "empty" in first and first["empty"] <= first.get("edge", np.inf):
             self.coarse.append(f"The set holds no node at time {first['empty']:.3g}: it is thinner than a cell.")
         if "left" in first:
-            self.coarse.append(f"Simulated runs leave the computed set at time {first['left']:.3g}.")
+            self._mismatches.append(f"Simulated runs leave the computed set at time {first['left']:.3g}.")
         estimate, summary = Estimate.HOLDS, f"The {title} meets no state that fails"
         if "unsafe" in first:
             summary = f"The {title} meets a state that fails at time {first['unsafe']:.3g}"
@@ -185,7 +193,7 @@ class BackwardWatch(Watch):
         if problem.tube and self.runs:
             failed = self.runs.states[0, self.runs.failed]
             if (nodes.around(values, failed[nodes.covers(failed)]) > 0).all(axis=1).any():
-                self.coarse.append("Simulated runs fail from starts that the computed set clears.")
+                self._mismatches.append("Simulated runs fail from starts that the computed set clears.")
         return self._evidence(estimate, summary, suspects)
 
     def _worst_initial_node(self) -> Floats:

@@ -33,13 +33,14 @@ class Front:
 
     def __init__(self, problem: Problem, nodes: Nodes, check: Callable[[], None]) -> None:
         self.problem, self.nodes, self._check = problem, nodes, check
-        self.layout = Layout(nodes, problem.settings.precision)
+        self.layout = Layout(nodes, problem.settings.precision, small_tiles=bool(problem.settings.band))
         self.hamiltonian = Hamiltonian(problem.dynamics, self.layout, problem.backward)
         question = problem.scenario.property
         self.margin = partial(Margin, nodes=nodes, dtype=self.layout.dtype, check=check)
         self._avoid, self._stay = self.margin(question.avoid, -np.inf), self.margin(question.stay, np.inf)
         self._reach = self.margin(question.reach or NOWHERE, np.inf)
         self._is_timed = problem.dynamics.uses_time or (problem.backward and question.uses_time)
+        self._sees_clock = problem.dynamics.uses_time or question.uses_time
         self.elapsed, self.steps = START, 0
         self._band: Band | None = None
         self._swept: np.ndarray | None = None
@@ -115,7 +116,7 @@ class Front:
                 f"the loop is so fast at some node that a level set would need {speed * horizon:.2g} steps. "
                 "Use a `domain` that leaves such states out, fewer cells or a shorter horizon."
             )
-        if horizon and (problem.dynamics.uses_time or problem.scenario.property.uses_time):
+        if horizon and self._sees_clock:
             speed = max(speed, _FEWEST_STEPS / horizon)
         return 1 / speed if speed else math.inf
 

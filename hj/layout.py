@@ -19,16 +19,18 @@ from hj.schemes import GHOSTS
 LANES = 64
 """Loops run on to a multiple of this, so that none ends in scalar code. Every array has room for that."""
 SLACK = 2 * LANES
-_TILE_BYTES = 4096
+_TILE_BYTES, _SMALL_TILE_BYTES = 16384, 2048
 
 
 class Layout:
-    def __init__(self, nodes: Nodes, dtype: DTypeLike) -> None:
+    def __init__(self, nodes: Nodes, dtype: DTypeLike, small_tiles: bool = False) -> None:
+        """Small tiles cost a little speed, but let a narrow band skip more."""
         self.nodes, self.dtype = nodes, np.dtype(dtype)
         self.lead = int(len(nodes.shape) == 1)
         self.shape = (1,) * self.lead + nodes.shape
         self.pitch = self.shape[-1] + 2 * GHOSTS
-        self.parts = math.ceil(self.shape[-2] / max(_TILE_BYTES // (self.pitch * self.dtype.itemsize), 1))
+        most_rows = (_SMALL_TILE_BYTES if small_tiles else _TILE_BYTES) // (self.pitch * self.dtype.itemsize)
+        self.parts = math.ceil(self.shape[-2] / max(most_rows, 1))
         self.rows = math.ceil(self.shape[-2] / self.parts)
         self.parts = math.ceil(self.shape[-2] / self.rows)
         self.size = math.prod(self.shape[:-1]) * self.pitch + 2 * SLACK

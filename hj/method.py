@@ -139,6 +139,7 @@ def _sentences(front: Front, evidence: Evidence) -> Iterator[str]:
         yield "It follows the map as a flow, at the velocity next − state."
     elif loop.sampler:
         yield "It lets the controller act continuously, without its `period`."
+    yield from evidence.inherent
     if front.hamiltonian.is_undefined:
         yield "The dynamics are undefined at some nodes, where they count as 0."
     if any(group.is_sampled for group in front.problem.dynamics.groups):

@@ -79,30 +79,32 @@ def _eno3(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -
 
 
 @stencil_formula
-def _weno_correction(real: Any, gain: Real, a: Real, b: Real, c: Real, d: Real) -> Real:
-    """Half of Φ in Jiang and Peng's form of WENO5 (SIAM J. Sci. Comput. 21, 2000), from four second differences."""
+def _weno_blend(real: Any, gain: Real, a: Real, b: Real, c: Real, d: Real) -> Real:
+    """w0·(a − 2b + c) + w2·(b − 2c + d)/2, for the WENO weights w of four second differences."""
     ab, bc, cd = a - b, b - c, c - d
-    far, middle, near = a - real(3) * b, b + c, real(3) * c - d
+    far, middle, near = ab - b - b, b + c, cd + c + c  # sums, because the multipliers are the bottleneck
     curved, sloped, floor = real(13 / 12) * gain, real(1 / 4) * gain, real(1e-6)
     rough0 = (sloped * far) * far + ((curved * ab) * ab + floor)
     rough1 = (sloped * middle) * middle + ((curved * bc) * bc + floor)
     rough2 = (sloped * near) * near + ((curved * cd) * cd + floor)
-    # The weights 1/rough0², 6/rough1² and 3/rough2², over a common denominator: one division instead of four.
+    # The weights go as 1/rough0², 6/rough1² and 3/rough2². A common denominator leaves one division of four.
     without0, without1, without2 = rough1 * rough2, rough0 * rough2, rough0 * rough1
-    weight0, weight2 = without0 * without0, (real(3) * without2) * without2
-    share = real(1 / 6) / ((real(6) * without1) * without1 + (weight0 + weight2))
-    return (weight0 * share) * (ab - bc) + (weight2 * share - real(1 / 12)) * (real(0.5) * (bc - cd))
+    weight0, weight2 = without0 * without0, without2 * without2
+    total = real(3) * weight2 + ((real(6) * without1) * without1 + weight0)
+    return (weight0 * (ab - bc) + weight2 * (real(1.5) * (bc - cd))) / total
 
 
 @stencil_kernel
 def _weno5(values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
+    """In Jiang and Peng's form (SIAM J. Sci. Comput. 21, 2000): a central difference and two corrections."""
     real = values.dtype.type
+    half, sixth = real(1 / 2), real(1 / 6)
     for i in range(len(mean)):
         a, b, c, d, e, f = _differences(values, i, stride)
         s1, s2, s3, s4, s5 = b - a, c - b, d - c, e - d, f - e
-        left, right = _weno_correction(real, gain, s1, s2, s3, s4), _weno_correction(real, gain, s5, s4, s3, s2)
-        central = real(0.5) * (c + d) + real(1 / 12) * (s2 - s4)
-        mean[i], jump[i] = central + (right - left), right + left
+        left, right = _weno_blend(real, gain, s1, s2, s3, s4), _weno_blend(real, gain, s5, s4, s3, s2)
+        mean[i] = half * (c + d) + sixth * (half * (s2 - s4) + (right - left))
+        jump[i] = sixth * ((right + left) - half * ((s2 - s3) - (s3 - s4)))
 
 
 @stencil_kernel
