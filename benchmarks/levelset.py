@@ -60,7 +60,13 @@ class Case:
         return verifier.LevelSet(cells=self.cells, precision=self.precision, periodic=periodic, prove=False, **settings)
 
 
-CASES = (Case("Integrator", 401), Case("Spiral", 96), Case("Air3D", 101), Case("Robot", 41), Case("Spiral", 96, "float64"))
+CASES = (
+    Case("Integrator", 401),
+    Case("Spiral", 96),
+    Case("Air3D", 101),
+    Case("Robot", 41),
+    Case("Spiral", 96, "float64"),
+)
 
 
 def peer_dynamics(name):
@@ -128,7 +134,9 @@ def near_front(values):
 
 
 def compare(cases):
-    print("| Case | Nodes | Precision | Ours, s | Peer, s | Speed-up | Ours, MB | Peer, MB | Largest gap near the front |")
+    print(
+        "| Case | Nodes | Precision | Ours, s | Peer, s | Speed-up | Ours, MB | Peer, MB | Largest gap near the front |"
+    )
     print("|---" * 9 + "|")
     ratios = []
     for case in cases:
@@ -171,7 +179,10 @@ def scale():
     for cells in (64, 100, 160, 256, 369):
         seconds, size = in_new_process(time_steps, cells)
         nodes = math.pow(cells, 3)
-        print(f"| {nodes:,.0f} | {seconds * 1e3:.3g} | {seconds * 1e9 / nodes:.2f} | {size * 1e6 / nodes:.0f} |", flush=True)
+        print(
+            f"| {nodes:,.0f} | {seconds * 1e3:.3g} | {seconds * 1e9 / nodes:.2f} | {size * 1e6 / nodes:.0f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -91,7 +91,9 @@ class Dynamics:
             highest = np.full(len(points), -np.inf)
             for answers in group.choices:
                 with np.errstate(all="ignore"):
-                    gains = np.array([(uphill * self.velocity(points, time, group, one)).sum(axis=1) for one in answers])
+                    gains = np.array(
+                        [(uphill * self.velocity(points, time, group, one)).sum(axis=1) for one in answers]
+                    )
                 worst = np.where(np.isnan(gains), -np.inf, gains).argmin(axis=0)
                 better = gains[worst, rows] > highest
                 highest[better] = gains[worst, rows][better]

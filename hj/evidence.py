@@ -10,12 +10,12 @@ from enum import StrEnum
 import numpy as np
 
 from closedloop.arrays import Floats
-from closedloop.initial import START
 from closedloop.method import Budget
-from closedloop.scenario import Scenario
 from closedloop.simulate import Runs, simulate, switching_disturbances
 from hj.front import Front
 from hj.kernels import marks_inside
+from hj.margin import axes_of
+from hj.problem import Problem
 
 _RUNS = 64
 _RECORDED_STATES = 4e6
@@ -44,10 +44,11 @@ class Evidence:
     """(n, states) starts that seem to fail, the worst first."""
 
 
-def sample_runs(scenario: Scenario, budget: Budget) -> Runs | None:
-    """Runs of the true loop, with its sampling and its steps. A game has none, as nothing plays the control."""
-    loop, generator = scenario.loop, np.random.default_rng(0)
-    if loop.control:
+def sample_runs(problem: Problem, budget: Budget) -> Runs | None:
+    """Runs of the true loop, with its sampling and its steps. They can neither play a control nor wrap a set."""
+    scenario, loop, generator = problem.scenario, problem.scenario.loop, np.random.default_rng(0)
+    judged = set().union(*(axes_of(part, len(loop.states)) for part in scenario.property.parts()))
+    if loop.control or judged.intersection(np.flatnonzero(problem.periodic)):
         return None
     steps = float(scenario.property.horizon / loop.period) if loop.period else 0.0
     starts = scenario.initial.sample(int(np.clip(_RECORDED_STATES / (steps + 1), 4, _RUNS)), generator)
@@ -150,7 +151,9 @@ class ForwardWatch(Watch):
         if "unsafe" in first:
             summary = f"The {title} meets a state that fails at time {first['unsafe']:.3g}"
             # The set also holds runs that have ended, that a control would not choose, or, in a tube, that are past.
-            is_loose = question.reach or self.problem.scenario.loop.control or (self.problem.tube and question.uses_time)
+            is_loose = (
+                question.reach or self.problem.scenario.loop.control or (self.problem.tube and question.uses_time)
+            )
             estimate = Estimate.UNCLEAR if is_loose else Estimate.FAILS
         elif "arrived" in first:
             summary += f", and lies within `reach` at time {first['arrived']:.3g}"
@@ -198,7 +201,7 @@ class BackwardWatch(Watch):
 
     def _worst_initial_node(self) -> Floats:
         """(0 or 1, states). Samples alone could miss a small failing part of a large initial set."""
-        inside = self.front.margin(self.problem.scenario.initial.region, np.inf).at(START) <= 0
+        inside = self.front.initial() <= 0
         if not inside.any():
             return self.starts[:0]
         index = np.unravel_index(np.where(inside, self.front.stepper.values, np.inf).argmin(), self.nodes.shape)

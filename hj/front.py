@@ -9,7 +9,6 @@ step instead (Fisac, Chen, Tomlin and Sastry, HSCC 2015).
 import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 
@@ -19,12 +18,13 @@ from closedloop.sets import EVERYWHERE, NOWHERE
 from hj.band import Band, band_level
 from hj.hamiltonian import Hamiltonian
 from hj.layout import Layout
+from hj.margin import Margin
 from hj.nodes import Nodes
-from hj.problem import Margin, Problem
+from hj.problem import Problem
 from hj.stepper import Stepper
 
-_FEWEST_STEPS = 100
-"""When the dynamics or a set move by themselves, which the CFL condition does not see."""
+_FEWEST_STEPS = 75
+"""At a CFL number of 1, if the dynamics or a set change by themselves, which the CFL condition does not see."""
 _MOST_STEPS = 1e7
 
 
@@ -36,9 +36,9 @@ class Front:
         self.layout = Layout(nodes, problem.settings.precision, small_tiles=bool(problem.settings.band))
         self.hamiltonian = Hamiltonian(problem.dynamics, self.layout, problem.backward)
         question = problem.scenario.property
-        self.margin = partial(Margin, nodes=nodes, dtype=self.layout.dtype, check=check)
-        self._avoid, self._stay = self.margin(question.avoid, -np.inf), self.margin(question.stay, np.inf)
-        self._reach = self.margin(question.reach or NOWHERE, np.inf)
+        self._avoid = Margin(question.avoid, -np.inf, self.layout, check)
+        self._stay = Margin(question.stay, np.inf, self.layout, check)
+        self._reach = Margin(question.reach or NOWHERE, np.inf, self.layout, check)
         self._is_timed = problem.dynamics.uses_time or (problem.backward and question.uses_time)
         self._sees_clock = problem.dynamics.uses_time or question.uses_time
         self.elapsed, self.steps = START, 0
@@ -68,7 +68,7 @@ class Front:
         self.stepper = Stepper(self.hamiltonian, settings.scheme, settings.order, limits)
         values = self.stepper.values
         if not problem.backward:
-            values[...] = self.margin(problem.scenario.initial.region, np.inf).at(START)
+            values[...] = self.initial()
         else:
             values[...] = np.inf if problem.sign > 0 else -np.inf
             self._impose(problem.horizon, goal=True, walls=True)
@@ -85,6 +85,10 @@ class Front:
     def write(self, out: np.ndarray) -> None:
         """The values as users see them: at most 0 in the set."""
         np.multiply(self.stepper.values if self._swept is None else self._swept, self.problem.sign, out=out)
+
+    def initial(self) -> np.ndarray:
+        """The initial set's margin."""
+        return Margin(self.problem.scenario.initial.region, np.inf, self.layout, self._check, bounded=True).at(START)
 
     def sets(self, time: Fraction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The margins of `avoid`, `stay` and `reach` at the loop's time."""
@@ -117,12 +121,14 @@ class Front:
                 "Use a `domain` that leaves such states out, fewer cells or a shorter horizon."
             )
         if horizon and self._sees_clock:
-            speed = max(speed, _FEWEST_STEPS / horizon)
+            speed = max(speed, _FEWEST_STEPS / (horizon * problem.settings.cfl))
         return 1 / speed if speed else math.inf
 
     def _step(self, after: Fraction) -> None:
         problem, question = self.problem, self.problem.scenario.property
         start, end = (float(problem.clock(elapsed)) for elapsed in (self.elapsed, after))
+        if not problem.scenario.loop.continuous:  # every stage belongs to one step of the map
+            start = end = 0.5 * (start + end)
         goal = problem.backward and problem.tube and self._is_timed
         has_walls = question.avoid is not NOWHERE or question.stay is not EVERYWHERE
         walls = goal or (problem.sign < 0 and has_walls)

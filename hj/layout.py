@@ -64,7 +64,10 @@ class Layout:
     def table_shape(self, used: Collection[int]) -> tuple[int, ...]:
         """The shape in which a function of the `used` states is stored: at least one tile."""
         unused = (*(1,) * (len(self.shape) - 2), self.rows)
-        return (*(self.shape[axis] if axis - self.lead in used else size for axis, size in enumerate(unused)), self.pitch)
+        return (
+            *(self.shape[axis] if axis - self.lead in used else size for axis, size in enumerate(unused)),
+            self.pitch,
+        )
 
 
 class Tables:

@@ -46,7 +46,8 @@ class LevelSet(Settings, Method):
 
     @property
     def seeks_proof(self) -> bool:
-        return self.prove
+        """The provers do not wrap states, so with `periodic` they would answer another question."""
+        return self.prove and not self.periodic
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
         problem = Problem.of(scenario, self)
@@ -56,7 +57,7 @@ class LevelSet(Settings, Method):
                 f"a level set on {front.nodes} nodes needs about {gigabytes(needed)} of memory, and {gigabytes(free)} "
                 "is free. Use fewer `cells`, keep fewer `times`, or set `precision` to float32."
             )
-        runs = sample_runs(scenario, budget)
+        runs = sample_runs(problem, budget)
         volume = math.nan
         while True:
             finding, evidence = yield from self._solve_on(front, runs, budget, is_first=math.isnan(volume))
@@ -135,6 +136,8 @@ def _sentences(front: Front, evidence: Evidence) -> Iterator[str]:
     loop = front.problem.scenario.loop
     yield evidence.summary
     yield "A level set is an estimate, not a proof."
+    if any(front.nodes.periodic) and not loop.control:
+        yield "No proof is sought with `periodic`."
     if not loop.continuous:
         yield "It follows the map as a flow, at the velocity next − state."
     elif loop.sampler:

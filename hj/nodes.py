@@ -59,7 +59,9 @@ class Nodes:
         It is sampled along the `used` axes only. The other states are held at `anchor`.
         """
         held = self.domain.low if anchor is None else anchor
-        grid = Boxes.vertices([axis if index in used else np.array([held[index]]) for index, axis in enumerate(self.axes)])
+        grid = Boxes.vertices(
+            [axis if index in used else np.array([held[index]]) for index, axis in enumerate(self.axes)]
+        )
         table, done = np.empty(0), 0
         for _, slab in grid.slabs(_CHUNK):
             points = slab.corners()[0]

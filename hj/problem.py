@@ -1,21 +1,16 @@
-"""A scenario as a level-set problem: which way time runs, and the sets as functions on the nodes."""
+"""A scenario as a level-set problem: whether it fits, which way time runs, and the times that matter."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-import numpy as np
-
-from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, suggest
-from closedloop.initial import START
 from closedloop.noise import Gaussian
 from closedloop.scenario import Scenario
-from closedloop.sets import Box, Inequality, Intersection, Region, Timed, Union
+from closedloop.sets import Box, Timed
 from hj.dynamics import Dynamics
 from hj.nodes import Nodes
 from hj.settings import Settings
@@ -85,9 +80,10 @@ class Problem:
 
     @cached_property
     def switches(self) -> set[Fraction]:
-        """The loop's times at which a timed set starts or ends."""
+        """The loop's times at which a timed set starts or ends, or a map changes."""
         windows = (part for part in self.scenario.property.parts() if isinstance(part, Timed))
-        return {end for window in windows for end in (window.start, window.end)}
+        steps = range(int(self.horizon)) if self.dynamics.uses_time and not self.scenario.loop.continuous else ()
+        return {end for window in windows for end in (window.start, window.end)}.union(map(Fraction, steps))
 
     def saved_times(self, count: int) -> list[Fraction]:
         """Those of the settings, or else `count` of them. The horizon is always one."""
@@ -105,47 +101,3 @@ class Problem:
         if not 0 <= time <= float(self.horizon) * (1 + 1e-12):
             raise ScenarioError(f"`{name}` must lie from 0 to the horizon, {float(self.horizon):g}, but has {time:g}.")
         return self.horizon if time >= float(self.horizon) else Fraction(repr(float(time)))
-
-
-class Margin:
-    """A set's margin on the nodes, which is at most 0 inside. It broadcasts to the grid, and is finite."""
-
-    def __init__(self, region: Region, undefined: float, nodes: Nodes, dtype: np.dtype, check: Callable[[], None]):
-        self._region, self._undefined, self._nodes, self._dtype, self._check = region, undefined, nodes, dtype, check
-        parts = list(region.walk())
-        self._windows = [part for part in parts if isinstance(part, Timed)]
-        self._moves = any(part.uses_time for part in parts if not isinstance(part, Timed))
-        self._axes = set().union(*(_axes(part, len(nodes.shape)) for part in parts))
-        self._held: tuple[object, np.ndarray] | None = None
-
-    def at(self, time: Fraction) -> np.ndarray:
-        """The same array comes back for as long as the set stays the same."""
-        state = time if self._moves else [window.start <= time <= window.end for window in self._windows]
-        if self._held is None or self._held[0] != state:
-            values = self._sample(time)
-            if not np.isfinite(values).all():
-                np.nan_to_num(values, copy=False, posinf=self._far, neginf=-self._far)
-            self._held = state, values
-        return self._held[1]
-
-    def _sample(self, time: Fraction) -> np.ndarray:
-        def margin(points: Floats) -> Floats:
-            return self._region.margin(points, time, self._undefined)[:, None]
-
-        return self._nodes.tabulate(margin, self._axes, self._dtype, self._check)[0]
-
-    @cached_property
-    def _far(self) -> float:
-        """Stands for infinity, where the set is absent or undefined: beyond its other values and the domain's size."""
-        samples = map(self._sample, {START, *(window.start for window in self._windows)})
-        sizes = [float(np.abs(values[np.isfinite(values)]).max(initial=0)) for values in samples]
-        return max(*sizes, math.dist(self._nodes.domain.low, self._nodes.domain.high))
-
-
-def _axes(part: Region, size: int) -> set[int]:
-    """The states that the part itself looks at."""
-    if isinstance(part, Box):
-        return set(np.flatnonzero(np.isfinite(part.low) | np.isfinite(part.high)).tolist())
-    if isinstance(part, Inequality):
-        return set(part.graph.used_inputs)
-    return set() if isinstance(part, Union | Intersection | Timed) else set(getattr(part, "axes", range(size)))

@@ -49,8 +49,12 @@ def one_sided(values, axis, spacing, periodic, scheme):
     if periodic:
         padded = np.concatenate([line[-3:], line, line[:3]])
     else:
-        before, after = (np.where(line[end] > 0, 1, -1) * np.abs(line[end] - line[inner]) for end, inner in ((0, 1), (-1, -2)))
-        padded = np.array([*(line[0] + k * before for k in (3, 2, 1)), *line, *(line[-1] + k * after for k in (1, 2, 3))])
+        before, after = (
+            np.where(line[end] > 0, 1, -1) * np.abs(line[end] - line[inner]) for end, inner in ((0, 1), (-1, -2))
+        )
+        padded = np.array(
+            [*(line[0] + k * before for k in (3, 2, 1)), *line, *(line[-1] + k * after for k in (1, 2, 3))]
+        )
     slopes = np.diff(padded, axis=0) / spacing
     shifted = [np.moveaxis(slopes[k : k + len(line)], 0, axis) for k in range(6)]
     return _left_derivative(scheme, *shifted[:5]), _left_derivative(scheme, *shifted[:0:-1])

@@ -68,7 +68,9 @@ def test_doubts_are_told(scenario, settings, words):
 def test_a_sampled_controller_is_named_as_an_approximation():
     """Continuous feedback settles at 0, and the sampled loop overshoots by more each period."""
     extra = {"controller": {"define": {"u": "-3*x"}, "period": 1}}
-    scenario = scenario_of({"x": "u"}, {"x": [-1, 1]}, 2, kind="rate", domain={"x": [-5, 5]}, extra=extra, avoid="x >= 3")
+    scenario = scenario_of(
+        {"x": "u"}, {"x": [-1, 1]}, 2, kind="rate", domain={"x": [-5, 5]}, extra=extra, avoid="x >= 3"
+    )
     result = estimate(scenario, 101)
     assert "without its `period`" in result.reason and "Simulated runs leave the computed set" in result.reason
     assert result.finding.details["estimate"] == "fails"
@@ -149,7 +151,11 @@ def test_a_picture_can_be_cut_anywhere():
     result = estimate(verifier.load(ROOT / "scenarios" / "air3d.yaml"), 15, periodic="psi")
     left = result.figure(("psi", "x"), {"y": 2}).axes[0]
     assert (left.get_xlabel(), left.get_ylabel()) == ("psi", "x") and "y = 2" in left.get_title()
-    for arguments, words in (((("x", "x"),), "two different"), ((("x", "q"),), "not a state"), ((None, {"y": 99}), "within")):
+    for arguments, words in (
+        ((("x", "x"),), "two different"),
+        ((("x", "q"),), "not a state"),
+        ((None, {"y": 99}), "within"),
+    ):
         with pytest.raises(verifier.ScenarioError, match=words):
             result.figure(*arguments)
 
@@ -200,7 +206,10 @@ def test_settings_that_do_not_suit_the_scenario_are_refused(settings, words):
         (flow(TURN, DISC, 1, {"x": [-2, 2]}), "bounds every state"),
         (flow(dict.fromkeys("abcdefg", "1"), dict.fromkeys("abcdefg", 0), 1, [-1, 1]), "up to 6 states"),
         (flow({"x": "exp(40*x)"}, {"x": -0.9}, 1, [-1, 1]), "so fast"),
-        (flow({"x": "sin(a*b*c*d*e*f*g*h*i)"}, {"x": 0}, 1, [-1, 1], dict.fromkeys("abcdefghi", (0, 1))), "combinations"),
+        (
+            flow({"x": "sin(a*b*c*d*e*f*g*h*i)"}, {"x": 0}, 1, [-1, 1], dict.fromkeys("abcdefghi", (0, 1))),
+            "combinations",
+        ),
     ],
 )
 def test_scenarios_that_do_not_fit_are_refused(scenario, words):

@@ -69,7 +69,7 @@ def test_a_step_equals_the_slow_solvers(shape, scheme):
     np.testing.assert_allclose(result.values[-1], expected, atol=1e-7 if scheme == "weno5" else 1e-11, rtol=0)
 
 
-@pytest.mark.parametrize(("scheme", "order"), zip(SCHEMES, (1, 2, 3, 5), strict=True))
+@pytest.mark.parametrize(("scheme", "order"), list(zip(SCHEMES, (1, 2, 3, 5), strict=True)))
 def test_each_scheme_reaches_its_order(scheme, order):
     """A smooth wave is carried at a slant. Short steps keep the error in time out of sight."""
     scenario = flow({"x": "1", "y": "-0.5"}, {"x": 1, "y": 1}, 0.2, [0, "2*pi"], avoid="sin(x + y) <= 0")
@@ -143,7 +143,11 @@ def test_kernels_stay_within_their_arrays():
                             avoid="x <= 0")
             assert estimate(scenario, shape, times=1, band=4, periodic=names[1:2].split()).finding.details["steps"]
     """
-    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    environment = {
+        **os.environ,
+        "NUMBA_DISABLE_JIT": "1",
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
+    }
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 

@@ -24,7 +24,9 @@ def test_a_box_of_disturbances_rounds_off_a_square():
     scenario = flow({"x": "0", "y": "0"}, "hypot(x, y) <= 0.4", 1, [-2, 2], {"x": [-0.5, 0.5], "y": [0, 1]})
     result = estimate(scenario, 61)
     x, y = mesh(result)
-    assert_same_set(result.values[-1], np.hypot(np.maximum(abs(x) - 0.5, 0), np.maximum(abs(y - 0.5) - 0.5, 0)) - 0.4, 0.02)
+    assert_same_set(
+        result.values[-1], np.hypot(np.maximum(abs(x) - 0.5, 0), np.maximum(abs(y - 0.5) - 0.5, 0)) - 0.4, 0.02
+    )
 
 
 @pytest.mark.parametrize(("direction", "turn"), [("forward", 1), ("backward", -1)])
@@ -47,19 +49,16 @@ def least_distance(p, v, horizon):
     return best.reshape(p.shape)
 
 
-def double_integrator(radius, horizon, **changes):
-    inputs = {"control": {"u": [-1, 1]}, "reach": f"hypot(p, v) <= {radius}", **changes}
+def double_integrator(radius, horizon, player="control"):
+    inputs = {player: {"u": [-1, 1]}, "reach" if player == "control" else "avoid": f"hypot(p, v) <= {radius}"}
     return flow({"p": "v", "v": "u"}, {"p": 0.3, "v": 0}, horizon, [-1.5, 1.5], **inputs)
 
 
 @pytest.mark.parametrize("player", ["control", "disturbance"])
 def test_the_double_integrator_reaches_a_disc(player):
-    attack = {"control": None, "reach": None, "disturbance": {"u": [-1, 1]}, "avoid": "hypot(p, v) <= 0.2"}
-    sets = {key: value for key, value in attack.items() if value} if player == "disturbance" else None
-    scenario = flow({"p": "v", "v": "u"}, {"p": 0.3, "v": 0}, 1, [-1.5, 1.5], **sets) if sets else double_integrator(0.2, 1)
-    result = estimate(scenario, 81, direction="backward")
+    result = estimate(double_integrator(0.2, 1, player), 81, direction="backward")
     assert_same_set(result.values[-1], least_distance(*mesh(result), 1) - 0.2, 0.015)
-    assert result.finding.details["estimate"] == ("fails" if sets else "holds")
+    assert result.finding.details["estimate"] == ("holds" if player == "control" else "fails")
 
 
 def test_the_double_integrators_minimum_time_and_switching_curve():
@@ -135,6 +134,14 @@ def test_a_set_crosses_a_periodic_seam():
     points = [[4 - 2 * np.pi - 0.7, 0], [4.7, 0], [4 + 2 * np.pi, 0.7]]
     assert result.value_at(points) == pytest.approx([0, 0, 0], abs=0.01)
     assert result.finding.details["estimate"] == "holds"
+
+
+def test_on_a_periodic_axis_an_interval_is_an_arc():
+    sets = {"avoid": {"a": [-0.5, 0.5]}, "stay": "domain"}
+    result = estimate(flow({"a": "1"}, {"a": [2, 3]}, 1, [0, 6], **sets), 120, periodic="a", direction="backward")
+    assert_same_set(result.values[-1], np.abs((result.nodes[0] + 3.5) % 6 - 3) - 1, 0.02)
+    assert result.finding.details["estimate"] == "holds"
+    assert not verifier.LevelSet(periodic="a").seeks_proof
 
 
 def test_six_states():

@@ -160,7 +160,9 @@ def _draw_slices(axes: Axes, plane: _Plane) -> None:
     values, nodes = result.values[-1], result.nodes
     anchor = plane.anchor.copy()
     if not result.solution.problem.backward:  # the set has moved away from the start
-        anchor[:] = [axis[index] for axis, index in zip(nodes, np.unravel_index(values.argmin(), values.shape), strict=True)]
+        anchor[:] = [
+            axis[index] for axis, index in zip(nodes, np.unravel_index(values.argmin(), values.shape), strict=True)
+        ]
     inside = np.moveaxis(values, third, 0).min(tuple(range(1, values.ndim))) <= 0
     spanned = nodes[third][inside] if inside.any() else nodes[third]
     levels = np.unique(np.quantile(spanned, (np.arange(_SLICES) + 0.5) / _SLICES, method="nearest"))
