@@ -74,8 +74,8 @@ class Hamiltonian:
                 if group not in self._first:
                     spread[state] = spread[state] + (half if len(group.choices) == 1 else -half)
         for state in range(size):
-            for kind, table in enumerate((drift, spread, reach)):
-                self.tables.views[3 * state + kind][...] = table[state]
+            for kind, table in enumerate((drift[state], spread[state], reach[state])):
+                self.tables.views[3 * state + kind][...] = table
         with np.errstate(over="ignore"):
             self.speed = float(reduce(np.add, (np.abs(drift.pop(state)) + reach[state] for state in range(size))).max())
         self._time = time

@@ -8,6 +8,7 @@ A grid of one state gets a leading axis of size 1.
 import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,7 +26,8 @@ _TILE_BYTES, _SMALL_TILE_BYTES = 16384, 2048
 class Layout:
     def __init__(self, nodes: Nodes, dtype: DTypeLike, small_tiles: bool = False) -> None:
         """Small tiles cost a little speed, but let a narrow band skip more."""
-        self.nodes, self.dtype = nodes, np.dtype(dtype)
+        self.nodes = nodes
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.lead = int(len(nodes.shape) == 1)
         self.shape = (1,) * self.lead + nodes.shape
         self.pitch = self.shape[-1] + 2 * GHOSTS

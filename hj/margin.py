@@ -19,7 +19,7 @@ from hj.nodes import Nodes
 class Margin:
     """A set's margin, which is at most 0 inside. It broadcasts to the grid, and is finite.
 
-    On a periodic axis a box's interval is an arc. Other sets are cut at the seam, unless they are known to be `bounded`.
+    On a periodic axis a box's interval is an arc. Other sets are cut at the seam, unless they are `bounded`.
     """
 
     def __init__(
@@ -60,9 +60,8 @@ class Margin:
         """Stands for infinity, where the set is absent or undefined: beyond its other values and the domain's size."""
         samples = map(self._sample, {START, *(window.start for window in self._windows)})
         sizes = [float(np.abs(values[np.isfinite(values)]).max(initial=0)) for values in samples]
-        return min(
-            max(*sizes, math.dist(self._nodes.domain.low, self._nodes.domain.high)), np.finfo(self._dtype).max.item()
-        )
+        largest = max(*sizes, math.dist(self._nodes.domain.low, self._nodes.domain.high))
+        return min(largest, float(np.finfo(self._dtype).max))
 
 
 def axes_of(part: Region, size: int) -> set[int]:

@@ -99,7 +99,6 @@ class LevelSet(Settings, Method):
         watch = (BackwardWatch if problem.backward else ForwardWatch)(front, runs)
         watch.look()
         values = np.empty((len(times), *nodes.shape), self.precision)
-        details = {"cells": list(nodes.shape), "set": problem.title}
         finding = Finding(0.0, 1.0, self.claim)
         for kept, time in enumerate(times, start=1):
             for _ in front.advance(time):
@@ -112,19 +111,22 @@ class LevelSet(Settings, Method):
             finding = replace(
                 finding,
                 limit=f"The level set was computed up to time {float(time):g}, and is only an estimate.",
-                details={**details, "steps": front.steps},
+                details={"cells": list(nodes.shape), "set": problem.title, "steps": front.steps},
                 arrays={"times": np.array(times[:kept], float), "values": values[:kept]},
             )
             if is_first and kept < len(times):
                 yield finding
         evidence = watch.conclude()
         suspects = evidence.suspects if len(evidence.suspects) else None
+        details = {**finding.details, "estimate": evidence.estimate.value}
+        if doubts := [*evidence.inherent, *evidence.coarse, *evidence.cramped]:
+            details["doubts"] = " ".join(doubts)  # still on record when a proof gives the reason
         return replace(
             finding,
             limit=" ".join(_sentences(front, evidence)),
             start=None if suspects is None else tuple(suspects[0].tolist()),
             suspects=suspects,
-            details={**finding.details, "estimate": evidence.estimate.value},
+            details=details,
         ), evidence
 
 

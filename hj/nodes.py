@@ -87,7 +87,7 @@ class Nodes:
         """Which of the (n, states) points lie in the domain, to within rounding."""
         with np.errstate(all="ignore"):
             positions, slack = self._positions(points), 1e-6 * self._intervals
-            return ((positions >= -slack) & (positions <= self._intervals + slack)).all(axis=1)
+            return np.asarray(((positions >= -slack) & (positions <= self._intervals + slack)).all(axis=1))
 
     def _indices(self, whole: Ints) -> tuple[Ints, ...]:
         indices = np.where(self.periodic, whole % self.shape, np.clip(whole, 0, np.subtract(self.shape, 1)))

@@ -76,7 +76,7 @@ class Problem:
 
     def plant_time(self, time: float) -> float:
         """The `t` that the dynamics see. A map sees the number of its step."""
-        return time if self.scenario.loop.continuous else float(max(min(math.floor(time), self.horizon - 1), 0))
+        return time if self.scenario.loop.continuous else float(max(min(math.floor(time), int(self.horizon) - 1), 0))
 
     @cached_property
     def switches(self) -> set[Fraction]:

@@ -35,7 +35,7 @@ class Solution:
         return instant
 
     def values_at(self, time: Fraction) -> np.ndarray:
-        """On the nodes. A time that was not kept is solved for from the one before it, as blending would blur fronts."""
+        """On the nodes. A time that was not kept is solved for from the one before: a blend would blur fronts."""
         slack = 1e-12 * float(self.problem.horizon)
         before = int(np.searchsorted(self.times, float(time) + slack, side="right")) - 1
         if before >= 0 and self.times[before] >= float(time) - slack:

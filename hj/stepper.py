@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Stepper:
             source = self.buffers[written]
         self.buffers[0], self.buffers[written] = source, base
 
-    def _run_tiles(self, start: int, stop: int, tiles: Ints, arguments: tuple[np.ndarray, ...]) -> None:
+    def _run_tiles(self, start: int, stop: int, tiles: Ints, arguments: tuple[Any, ...]) -> None:
         if not hasattr(self._local, "space"):
             width, dtype = -(-self.layout.tile_size // LANES) * LANES, self.layout.dtype
             rows = len(self.layout.shape) + SPARE_ROWS

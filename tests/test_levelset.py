@@ -28,6 +28,16 @@ def test_the_thin_tube_is_never_called_safe(cells, settings):
     assert (np.hypot(*result.finding.suspects.T) <= 0.2 + 1e-9).all()
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_by_default_a_witness_or_a_proof_follows(direction):
+    method = verifier.LevelSet(cells=(61, 41), direction=direction)
+    crash = verifier.verify(thin_tube(), method)
+    assert (crash.verdict, crash.claim) == ("unsafe", "proved") and crash.witness and crash.finding.details["doubts"]
+    assert crash.figure().axes[0].get_lines()[-1].get_label() == "witness"
+    clear = verifier.verify(flow(TURN, DISC, 1, [-2, 2], avoid="y <= -1"), method)
+    assert (clear.verdict, clear.claim) == ("safe", "proved") and clear.values.shape == (6, 61, 41)
+
+
 def test_it_says_when_runs_leave_the_set():
     reason = estimate(thin_tube(), (61, 41)).reason
     assert "Simulated runs leave the computed set" in reason and "thinner than a cell" in reason

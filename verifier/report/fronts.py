@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,8 +26,8 @@ from verifier.report.regions import draw_initial, draw_regions, draw_regions_in_
 if TYPE_CHECKING:
     from verifier.levelset import LevelSetResult
 
-_MOST_FRONTS, _SLICES, _MOST_POINTS = 8, 5, 500
-_RUN = "#0f172a"
+_MOST_FRONTS, _SLICES, _MOST_POINTS, _INSTANTS = 8, 5, 500, 31
+_RUN, _WITNESS = "#0f172a", "#dc2626"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class _Plane:
     def cut(self, values: np.ndarray) -> Floats:
         """The slice, with the second shown state down the rows."""
         grid = Boxes.vertices(self.edges)
-        points = np.tile(self.anchor, (np.prod(grid.shape), 1))
+        points = np.tile(self.anchor, (math.prod(grid.shape), 1))
         points[:, self.shown] = grid.corners()[0]
         return self.result.solution.nodes.interpolate(values, points).reshape(grid.shape).T
 
@@ -74,7 +75,7 @@ class _Plane:
 def draw_fronts(result: LevelSetResult, names: Sequence[str] | None, at: Mapping[str, float]) -> Figure:
     shown, anchor = _choose_view(result, names, at)
     figure = new_figure(result)
-    left, right = figure.subplots(1, 2, gridspec_kw={"left": 0.07, "right": 0.96, "bottom": 0.22, "top": 0.84})
+    left, right = figure.subplots(1, 2, gridspec_kw={"left": 0.07, "right": 0.94, "bottom": 0.22, "top": 0.84})
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         if len(shown) == 1:
             handles = _draw_line(left, right, result)
@@ -82,7 +83,7 @@ def draw_fronts(result: LevelSetResult, names: Sequence[str] | None, at: Mapping
             plane = _Plane(result, shown, anchor)
             handles = _draw_history(left, plane, projected=not at and not result.solution.problem.backward)
             (_draw_slices if plane.hidden else _draw_values)(right, plane)
-    figure.legend(handles=handles, loc="lower center", ncols=7, frameon=False, columnspacing=1.2)
+    figure.legend(handles=handles, loc="lower center", ncols=12, frameon=False, columnspacing=1, handlelength=1.4)
     return figure
 
 
@@ -134,6 +135,9 @@ def _draw_history(axes: Axes, plane: _Plane, projected: bool) -> list[Artist]:
         paths[1:][seams & any(result.solution.nodes.periodic)] = np.nan
         axes.plot(paths[..., 0], paths[..., 1], color=_RUN, linewidth=0.5, alpha=0.35)
         handles.append(Line2D([], [], color=_RUN, linewidth=0.7, label="sample run"))
+    if witness := result.witness:
+        path = witness.states[:, plane.shown].T
+        handles += axes.plot(*path, "-X", markevery=[-1], color=_WITNESS, lw=2, ms=9, zorder=5, label="witness")
     history = _history(result)
     for values, entry in history:
         section = plane.shadow(values) if projected else plane.cut(values)
@@ -148,7 +152,8 @@ def _draw_values(axes: Axes, plane: _Plane) -> None:
     values = plane.cut(plane.result.values[-1])
     scale = TwoSlopeNorm(0, min(values.min(), -1e-30), max(values.max(), 1e-30))
     image = axes.pcolormesh(*plane.edges, values, cmap="PuOr_r", norm=scale, shading="gouraud")
-    axes.figure.colorbar(image, ax=axes, pad=0.02, fraction=0.05, ticks=np.unique([values.min(), 0, values.max()]))
+    ticks = np.unique([values.min(), 0, values.max()])
+    axes.figure.colorbar(image, ax=axes, pad=0.02, fraction=0.05, ticks=ticks, format="%.2g")
     _draw_front(axes, plane, values, Line2D([], [], color="black"))
     axes.set_title(f"The last value (time {plane.result.times[-1]:.3g}): at most 0 in the set", fontsize="medium")
     plane.frame(axes)
@@ -181,13 +186,15 @@ def _draw_line(left: Axes, right: Axes, result: LevelSetResult) -> list[Artist]:
     """With one state, the set is drawn against time."""
     scenario, problem, (nodes,) = result.scenario, result.solution.problem, result.nodes
     history, horizon = _history(result), float(problem.horizon)
-    clock = horizon - result.times if problem.backward else result.times
+    times = np.linspace(0, result.times[-1], _INSTANTS)
+    clock = horizon - times if problem.backward else times
+    sheet = np.column_stack([result.value_at(nodes[:, None], time) for time in times])
     limits = [(0.0, horizon or 1.0), (nodes[0], nodes[-1])]
     handles = draw_regions_in_time(left, scenario, 0, np.zeros((1, 2)), limits)
-    if len(clock) > 1 and result.values.min() < 0:
-        left.contourf(clock, nodes, result.values.T, [result.values.min(), 0], colors=["#f59e0b"], alpha=0.5)
+    if times[-1] and sheet.min() < 0:
+        left.contourf(clock, nodes, sheet, [sheet.min(), 0], colors=["#f59e0b"], alpha=0.5)
     left.set(xlim=limits[0], ylim=limits[1], xlabel="time", ylabel=scenario.loop.states[0])
-    left.set_title(f"Estimated {problem.title}, drawn from the kept times", fontsize="medium")
+    left.set_title(f"Estimated {problem.title} against time", fontsize="medium")
     for values, entry in history:
         right.plot(nodes, values, color=entry.get_color())
     right.axhline(0, color="black", linewidth=0.7)
