@@ -40,7 +40,7 @@ ROBOT = {
     "disturbance": {"x": [-0.1, 0.1], "y": [-0.1, 0.1]},
     "initial": {"x": 1.5, "y": 1.5, "vx": 0, "vy": 0},
     "domain": {"x": [-2, 2], "y": [-2, 2], "vx": [-1, 1], "vy": [-1, 1]},
-    "property": {"horizon": 1, "avoid": "x**2 + y**2 <= 0.5**2"},
+    "property": {"horizon": 0.4, "avoid": "x**2 + y**2 <= 0.5**2"},
 }
 
 
@@ -65,7 +65,7 @@ CASES = (
     Case("Spiral", 96),
     Case("Air3D", 101),
     Case("Robot", 41),
-    Case("Spiral", 96, "float64"),
+    Case("Spiral", 64, "float64"),
 )
 
 

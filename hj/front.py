@@ -107,9 +107,8 @@ class Front:
                 yield
 
     def _next_instant(self, stop: Fraction, longest: float) -> Fraction:
-        left = float(stop - self.elapsed)
-        count = math.ceil(left / longest * (1 - 1e-9))
-        return stop if count <= 1 else Fraction(float(self.elapsed) + left / count)
+        now = float(self.elapsed)
+        return stop if now + longest * (1 + 1e-6) >= float(stop) else Fraction(now + longest)
 
     def _longest_step(self, elapsed: Fraction) -> float:
         problem, horizon = self.problem, float(self.problem.horizon)

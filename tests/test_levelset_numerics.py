@@ -1,8 +1,10 @@
 """The level-set kernels against a slow solver, exact solutions and hj_reachability."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -30,7 +32,7 @@ def random_game(size, generator):
     wave = " + ".join(f"sin({generator.uniform(1, 3):.2f}*{name} + {generator.random():.2f})" for name in names)
     disturbance = {"push": [-0.5, 1], "angle": [0, 3], "wind": [-1, 1], names[-1]: [0.1, 0.3]}
     control = {"steer": [-1, 0.5], "brake": [-0.4, 0.2]}
-    return flow(equations, dict.fromkeys(names, 0), 0.0005, [-1, 1], disturbance, control, avoid=f"{wave} <= 0.1")
+    return flow(equations, dict.fromkeys(names, 0), 0.002, [-1, 1], disturbance, control, avoid=f"{wave} <= 0.1")
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -51,17 +53,19 @@ def test_a_step_equals_the_slow_solvers(shape, scheme):
     answers = list(product([-0.5, 1], [0, 1.5, 3], [-1, 1], [0.1, 0.3]))
     leads = product([-1, -0.25, 0.5], [-0.4, 0.2])
     choices = np.array([[velocity(*answer, *lead) for answer in answers] for lead in leads])
-    expected, steps = result.values[0], result.finding.details["steps"]
-    for _ in range(steps):
+    expected, speeds = result.values[0], np.abs(choices).max(axis=(0, 1))
+    spacing = [axis[1] - axis[0] for axis in result.nodes]
+    longest = 0.75 / np.tensordot(np.reciprocal(spacing), speeds, 1).max()
+    for step in np.diff([*np.arange(0, 0.002, longest), 0.002]):
         expected = slow_step(
             expected,
-            0.0005 / steps,
-            [axis[1] - axis[0] for axis in result.nodes],
+            step,
+            spacing,
             periodic,
             scheme,
             order,
             lambda p: (choices * p).sum(axis=2).max(axis=1).min(axis=0),
-            np.abs(choices).max(axis=(0, 1)),
+            speeds,
             0 if tube else -np.inf,
         )
     assert np.abs(expected - result.values[0]).max() > 1e-4
@@ -85,11 +89,11 @@ def test_each_scheme_reaches_its_order(scheme, order):
 @pytest.mark.parametrize("direction", ["forward", "backward"])
 def test_each_time_step_reaches_its_order(order, direction):
     """A parabola stays one, and WENO5 differentiates it exactly. The speed changes with time, to test each stage's."""
-    scenario = flow({"x": "x*(0.5 + t)"}, "x*x <= 1", 0.4, [-8, 8], avoid="x*x <= 1")
+    scenario = flow({"x": "x*(1.5 + t)"}, "x*x <= 1", 0.4, [-8, 8], avoid="x*x <= 1")
     errors = []
     for cfl in (0.4, 0.2):
-        result = estimate(scenario, 321, time_order=order, cfl=cfl, direction=direction, tube=False, times=1)
-        stretch = np.exp(0.28 if direction == "backward" else -0.28)
+        result = estimate(scenario, 161, time_order=order, cfl=cfl, direction=direction, tube=False, times=1)
+        stretch = np.exp(0.68 if direction == "backward" else -0.68)
         errors.append(abs(result.value_at([[1.0]])[0] - (stretch**2 - 1)))
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.15)
 
@@ -151,12 +155,19 @@ def test_kernels_stay_within_their_arrays():
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
+def peer_air3d(low, high, start):
+    import hj_reachability as peer
+
+    box = peer.sets.Box(np.array(low), np.array(high))
+    grid = peer.Grid.from_lattice_parameters_and_boundary_conditions(box, start.shape, periodic_dims=2)
+    settings = peer.SolverSettings(hamiltonian_postprocessor=peer.solver.backwards_reachable_tube)
+    return np.asarray(peer.step(settings, peer.systems.Air3d(), grid, 0.0, start, -1.0, False))
+
+
+@pytest.mark.skipif(not find_spec("hj_reachability"), reason="hj_reachability is not installed")
 def test_air3d_agrees_with_hj_reachability():
-    peer = pytest.importorskip("hj_reachability")
     scenario = verifier.load(ROOT / "scenarios" / "air3d.yaml", set={"property.horizon": 1})
     result = estimate(scenario, 31, periodic="psi", precision="float32", times=2)
-    box = peer.sets.Box(np.array(scenario.domain.low), np.array(scenario.domain.high))
-    grid = peer.Grid.from_lattice_parameters_and_boundary_conditions(box, (31,) * 3, periodic_dims=2)
-    settings = peer.SolverSettings(hamiltonian_postprocessor=peer.solver.backwards_reachable_tube)
-    theirs = np.asarray(peer.step(settings, peer.systems.Air3d(), grid, 0.0, result.values[0], -1.0, False))
-    assert np.abs(result.values[-1] - theirs)[np.abs(theirs) < 1].max() < 1e-3
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # JAX's threads would endanger later forks
+        theirs = pool.apply(peer_air3d, (scenario.domain.low, scenario.domain.high, result.values[0]))
+    assert np.abs(result.values[-1] - theirs)[np.abs(theirs) < 1].max() < 1e-4
