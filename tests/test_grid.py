@@ -61,7 +61,7 @@ def test_a_linear_loop_has_its_gaussian_tail_however_rare(depth):
         avoid={"set": f"x >= {limit}", "during": [4, 4]},
         max_risk=1.5 * norm.sf(depth),
     )
-    result = verify(scenario)
+    result = verify(scenario, Grid())
     assert_around(result, norm.sf(depth), 1.5 * norm.sf(depth))
     assert result.verdict == "safe"
     assert result.finding.start[0] == pytest.approx(0.5, abs=0.01)
@@ -71,7 +71,7 @@ def test_failure_is_within_the_horizon_not_at_it():
     scenario = scenario_of(
         {"x": "x + 1"}, {"x": 0}, 2, std={"x": 0.1}, domain={"x": [-1, 4]}, avoid={"x": [0.5, 1.5]}, max_risk=0.5
     )
-    result = verify(scenario)
+    result = verify(scenario, Grid())
     assert result.verdict == "unsafe" and result.risk.lower > 0.99999
 
 
@@ -167,7 +167,7 @@ def test_leaving_the_domain_is_undecided_and_the_reason_says_so():
     scenario = scenario_of(
         {"x": "x + 1"}, {"x": 0}, 5, std={"x": 0.1}, domain={"x": [-1, 2]}, avoid={"x": [50, 51]}, max_risk=0.1
     )
-    result = verify(scenario)
+    result = verify(scenario, Grid())
     assert (result.verdict, result.risk, result.stopped) == ("unknown", (0, 1), None)
     assert "Enlarge the domain" in result.reason
     assert "Enlarge" not in verify(verifier.load(DEMO), Grid(cells=16)).reason
@@ -225,26 +225,48 @@ def test_the_curve_holds_the_risk_of_each_shorter_horizon():
 
 
 def test_refinement_goes_on_to_a_tolerance():
-    result = verify(verifier.load(DEMO, set={"property.horizon": 4}), Grid(tolerance=0.3))
-    assert result.risk.lower >= 0.7 * result.risk.upper
+    result = verify(verifier.load(DEMO), Grid(tolerance=0.05))
+    assert 0.95 * result.risk.upper <= result.risk.lower <= 0.00479 <= result.risk.upper
+
+
+def test_refinement_spends_its_cells_where_the_runs_go():
+    scenario = scenario_of(
+        {"x": "0.5*x", "y": "0.5*y"},
+        {"x": 0, "y": 0},
+        4,
+        std={"x": 0.1, "y": 0.1},
+        domain={"x": [-40, 40], "y": [-40, 40]},
+        avoid={"set": "x >= 0.3", "during": [4, 4]},
+    )
+    result = verify(scenario, Grid(tolerance=0.02))
+    truth = norm.sf(3 / np.sqrt(sum(0.25**step for step in range(4))))
+    assert_around(result, truth, 0.021 * truth)
+    across, along = (result.finding.arrays[f"edges_{axis}"] for axis in range(2))
+    assert np.mean(np.abs(across) < 2) > 0.5 and len(across) > len(along)
+
+
+def test_six_states_share_their_sweeps():
+    names = [f"x{index}" for index in range(6)]
+    box = {name: [-1, 1] for name in names}
+    equations = {name: f"0.7*{name} - 0.1*{names[index - 5]}" for index, name in enumerate(names)}
+    scenario = scenario_of(equations, box, 3, std=dict.fromkeys(names, 0.15), domain=box, stay="domain")
+    starts = np.random.default_rng(0).uniform(-1, 1, (12, 6))
+    lower, upper = verify(scenario, Grid(cells=6)).risk_at(starts)
+    least, most = np.array([simulated_interval(scenario, start) for start in starts]).T
+    assert np.all(lower <= most) and np.all(least <= upper) and np.mean(upper - lower) < 0.15
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"noise.x": {"uniform": [0, 1]}}, "Gaussian"),
-        ({"disturbance.x": [0, 1]}, "disturbance"),
-        ({"noise": None}, "none"),
         ({"domain.y": None}, "bounds every state"),
-        ({"plant": {"rate": {"x": "u", "y": "v"}}, "controller.period": 1}, "`rate`"),
+        ({"noise": {name: {"values": list(range(70))} for name in "xy"}}, "combinations"),
+        ({"property.horizon": "unbounded", "plant.next.x": "x + dt*u*cos(t)"}, "uses `t`"),
     ],
 )
 def test_the_grid_says_why_it_does_not_fit(changes, message):
-    scenario = verifier.load(DEMO, set=changes)
     with pytest.raises(verifier.UnsupportedError, match=message):
-        verify(scenario, Grid())
-    result = verify(scenario)
-    assert (result.verdict, result.claim) == ("unknown", "statistical") and message in result.reason
+        verify(verifier.load(DEMO, set=changes), Grid())
 
 
 @pytest.mark.parametrize("cells", [10**6, (10**12, 1), 10**400])
@@ -269,11 +291,11 @@ def test_a_grid_too_large_for_memory_is_refused(cells):
 def test_reference_risks(name, risk, verdict):
     scenario = verifier.load(CASES / "noisy" / f"{name}.yaml")
     assert_around(verify(scenario, Grid(cells=512)), risk, 7 * risk)
-    assert verify(scenario).verdict == verdict
+    assert verify(scenario, Grid()).verdict == verdict
 
 
 @pytest.mark.parametrize("std", [1e-300, 1e-20, 0.01])
 def test_a_risk_too_small_to_resolve_ends_the_refinement(std):
     scenario = scenario_of({"x": "x"}, {"x": 0}, 2, std={"x": std}, domain={"x": [-4, 4]}, stay="domain", max_risk=0)
-    result = verify(scenario)
+    result = verify(scenario, Grid())
     assert result.risk.upper < 1e-12 and "too small to resolve" in result.reason

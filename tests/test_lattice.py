@@ -6,6 +6,8 @@ from scipy.special import ndtr
 
 from abstraction.grid.axes import AxisPlan, Noiseless, Smoothing, Sweep
 from abstraction.grid.lattice import Lattice
+from abstraction.grid.spread import Spread
+from abstraction.grid.tree import Tree
 from closedloop.method import Budget
 
 TAIL = 1e-18
@@ -22,29 +24,31 @@ def expectation(values, edges, stds, mean):
     return min(values, 1)
 
 
-def bound(values, edges, stds, low, high, tail=TAIL):
+def bound(values, edges, stds, low, high, tail=TAIL, kind=Lattice):
     plans = [
-        AxisPlan.of((0, 1), len(axis) - 1, std, tail, (-np.inf, np.inf), len(stds))
+        AxisPlan.of(axis, Spread(std), tail, (-np.inf, np.inf), len(stds))
         for axis, std in zip(edges, stds, strict=True)
     ]
-    lattice = Lattice(plans, edges, tail)
-    places = lattice.locate([(slice(None), (low, high))], len(low))
+    lattice = kind(plans, edges, tail)
+    places = lattice.locate(low, high)
     return lattice.extremes(lattice.expect((values, values), Budget()), places, Budget())
 
 
+@pytest.mark.parametrize("kind", [Lattice, Tree])
 @pytest.mark.parametrize("seed", range(60))
-def test_bounds_hold_all_over_each_box(seed):
+def test_bounds_hold_all_over_each_box(seed, kind):
     generator = np.random.default_rng(seed)
     size = 1 + seed % 4
     counts = generator.integers(1, [0, 200, 50, 14, 7][size], size)
     edges = [np.r_[0, (np.arange(1, count) + generator.uniform(-0.4, 0.4, count - 1)) / count, 1] for count in counts]
+    edges = [axis ** (3 if seed % 5 == 0 else 1) for axis in edges]
     stds = generator.choice([0, 1e-9, 0.02, 0.2, 0.5, 1, 3, 30, 1e4], size) / counts
     values = generator.random(counts + 2) ** generator.choice([1, 30])
     if seed % 3 == 0:
         values = (generator.random(counts + 2) < generator.choice([0.02, 0.5, 0.98])).astype(float)
     low = generator.uniform(-0.3, 1.3, (60, size))
     high = low + generator.random(low.shape) * generator.choice([0, 1, 3], (60, 1)) / counts
-    lower, upper = bound(values, edges, stds, low, high, tail=generator.choice([TAIL, 1e-3]))
+    lower, upper = bound(values, edges, stds, low, high, tail=generator.choice([TAIL, 1e-3]), kind=kind)
     for a, b, least, most in zip(low, high, lower, upper, strict=True):
         for share in np.vstack([generator.integers(0, 2, (3, size)), generator.random((3, size))]):
             assert least <= expectation(values, edges, stds, a + share * (b - a)) <= most
@@ -68,12 +72,13 @@ def test_the_curvature_terms_cover_the_sharpest_peak_and_trough_and_stay_relativ
     ("ratio", "kind"), [(0.01, Smoothing), (1, Smoothing), (5, Sweep), (1e6, Sweep), (np.inf, Noiseless)]
 )
 def test_the_way_is_chosen_from_the_ratio_of_cell_to_noise(ratio, kind):
-    plan = AxisPlan.of((0, 1), 256, 1 / 256 / ratio, TAIL, (0, 1), 2)
-    assert type(plan.build(np.linspace(0, 1, 257))) is kind
+    edges = np.linspace(0, 1, 257)
+    assert type(AxisPlan.of(edges, Spread(1 / 256 / ratio), TAIL, (0, 1), 2).build(edges)) is kind
 
 
-def test_the_domains_faces_belong_to_its_cells():
+@pytest.mark.parametrize("kind", [Lattice, Tree])
+def test_the_domains_faces_belong_to_its_cells(kind):
     values = np.array([1.0, 0, 0, 1])
     low, high = np.array([[0], [1], [0], [-1], [1.0]]), np.array([[0], [1], [1], [0], [2.0]])
-    lower, upper = bound(values, [np.linspace(0, 1, 3)], [0], low, high)
+    lower, upper = bound(values, [np.linspace(0, 1, 3)], [0], low, high, kind=kind)
     np.testing.assert_allclose([lower, upper], [[0, 0, 0, 0, 0], [0, 0, 0, 1, 1]], atol=1e-12)

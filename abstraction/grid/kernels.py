@@ -12,6 +12,8 @@ from closedloop.rounding import EPS, tail_bounds
 STRIP = 256
 """Lines that are done together, few enough for a window of them to stay in the cache."""
 
+GOES_ON, FAILS, ARRIVES, OUTSIDE = 1, 2, 4, 8
+
 _HESSIAN = 0.48395
 """Just above 2φ(1), the largest second derivative of a smoothed function with values in [0, 1], for σ = 1."""
 
@@ -39,49 +41,46 @@ def masses(start: int, stop: int, fences: Floats, nodes: Floats, std: float, rou
 
 
 @kernel
-def smooth(start: int, stop: int, weights: Floats, first: Ints, length: int, values: Floats, out: Floats) -> None:
+def smooth(
+    start: int, stop: int, weights: Floats, first: Ints, lengths: Ints, values: Floats, cap: float, out: Floats
+) -> None:
     for item in range(start, stop):
         strip, group = divmod(item, len(first))
         left, right = strip * STRIP, min((strip + 1) * STRIP, values.shape[1])
-        multiply(weights[group], values, first[group], first[group] + length - 1, out, group * TILE, left, right)
-        for row in range(group * TILE, (group + 1) * TILE):
+        used = weights[group, :, : -(-lengths[group] // TILE) * TILE]
+        multiply(used, values, first[group], first[group] + lengths[group] - 1, out, group * TILE, left, right)
+        for row in range(group * TILE, (group + 1) * TILE if cap < math.inf else 0):
             for line in range(np.uint64(left), np.uint64(right)):
-                out[row, line] = min(out[row, line], 1.0)
+                out[row, line] = min(out[row, line], cap)
 
 
 @kernel
-def sweep(
+def settle(
     start: int,
     stop: int,
-    least: Floats,
-    most: Floats,
-    first: Ints,
-    anchor: Ints,
-    sign: float,
-    rounding: float,
-    values: Floats,
-    out: Floats,
+    endings: Ints,
+    worths: tuple[float, float, float, float],
+    is_whole: bool,
+    lower: Floats,
+    upper: Floats,
+    planes: Floats,
 ) -> None:
-    """Bounds sign·expectation from above."""
-    total, cap = np.empty(STRIP), np.empty(STRIP)
-    for item in range(start, stop):
-        strip, row = divmod(item, len(first))
-        left, lines = np.uint64(strip * STRIP), range(np.uint64(min(STRIP, values.shape[1] - strip * STRIP)))
-        for line in lines:
-            cap[line] = sign * values[first[row] + anchor[row], left + line]
-            total[line] = cap[line] * (1.0 + sign * rounding)
-        for edge in range(least.shape[1]):
-            near, far = first[row] + edge, first[row] + edge + 1
-            if edge < anchor[row]:
-                near, far = far, near
-            smallest, largest = least[row, edge], most[row, edge]
-            for line in lines:
-                beyond = sign * values[far, left + line]
-                step = beyond - sign * values[near, left + line]
-                total[line] += step * (largest if step > 0.0 else smallest)
-                cap[line] = max(cap[line], beyond)
-        for line in lines:
-            out[row, left + line] = max(sign * min(total[line], cap[line]), 0.0)
+    """Widen each box's bounds to all the ways in which its runs may end. Where one may, the planes go flat."""
+    failed, arrived, outside_lower, outside_upper = worths
+    for box in range(start, stop):
+        ways = endings[box]
+        if is_whole:
+            lower[box], upper[box] = np.ceil(lower[box]), np.ceil(upper[box])
+        if ways == GOES_ON:
+            continue
+        least, most = (lower[box], upper[box]) if ways & GOES_ON else (1.0, 0.0)
+        if ways & FAILS:
+            least, most = min(least, failed), max(most, failed)
+        if ways & ARRIVES:
+            least, most = min(least, arrived), max(most, arrived)
+        lower[box], upper[box] = (outside_lower, outside_upper) if ways == OUTSIDE else (least, most)
+        for term in range(planes.shape[1]):
+            planes[0, term, box], planes[1, term, box] = (0.0, 0.0) if term else (lower[box], upper[box])
 
 
 @kernel

@@ -5,23 +5,21 @@ q_a = H²/(8σ²) and q = Σ q_a, the multilinear interpolant p of W then satisf
 
     |W − p| ≤ 2φ(1)·q,    W ≤ e^q·p,    1 − W ≤ e^q·(1 − p),    W ≥ p·(1 − b − a·log(1/p)).
 
-docs/guarantees.md derives them. Each bound rises with p, so bounds on the nodes' values may stand in for them.
+docs/grid.md derives them. Each bound rises with p, so bounds on the nodes' values may stand in for them.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from abstraction.grid import kernels
 from abstraction.grid.axes import AxisPlan
+from abstraction.grid.motion import Bounds
 from closedloop.arrays import Floats
 from closedloop.jit import run_threaded
 from closedloop.method import Budget
-
-Bounds = tuple[Floats, Floats]
-"""Lower, then upper."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +45,15 @@ class Lattice:
         # Each axis drops a tail on both sides of its window. Those tails cover a mean beyond the lattice too.
         self._allowances = (*_curvature_terms([axis.curvature for axis in self._axes]), 2 * len(sizes) * tail)
 
-    def locate(self, images: Iterable[tuple[slice, Bounds]], count: int) -> Places:
-        """Place `count` boxes of means, which come in runs of (n, axes) corners."""
-        first, last = np.empty((2, len(self._axes), count))
-        largest, total = 1, 0.0
-        for run, (low, high) in images:
-            defined = np.isfinite(low).all(axis=1) & np.isfinite(high).all(axis=1)
-            for index, axis in enumerate(self._axes):
-                first[index, run], last[index, run] = axis.locate(low[:, index], high[:, index])
-            entries = np.prod(np.ceil(last[:, run]) - np.floor(first[:, run]) + 1, axis=0)
-            largest = max(largest, int(entries.max(where=defined, initial=1)))
-            total += entries.sum(where=defined)
-            first[0, run][~defined] = np.nan
-        return Places(first, last, largest, total)
+    def locate(self, low: Floats, high: Floats) -> Places:
+        """Place boxes of means, given by their (n, axes) corners."""
+        first, last = np.empty((2, *low.T.shape))
+        defined = np.isfinite(low).all(axis=1) & np.isfinite(high).all(axis=1)
+        for index, axis in enumerate(self._axes):
+            first[index], last[index] = axis.locate(low[:, index], high[:, index])
+        entries = np.prod(np.ceil(last) - np.floor(first) + 1, axis=0)
+        first[0, ~defined] = np.nan
+        return Places(first, last, int(entries.max(where=defined, initial=1)), entries.sum(where=defined))
 
     def expect(self, values: Bounds, budget: Budget) -> Bounds:
         """From bounds on the cells, the outside included, to flat arrays of bounds on the lattice."""

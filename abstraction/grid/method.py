@@ -1,16 +1,19 @@
-"""The `Grid` method: its settings, and the refinement from grid to grid."""
+"""The `Grid` method: its settings, and the queries on what it finds."""
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from abstraction.grid.cells import Cells, place_edges
-from abstraction.grid.lattice import Bounds
+from abstraction.grid.findings import risk_payoff, stored_value
+from abstraction.grid.motion import Bounds
 from abstraction.grid.problem import Problem
-from abstraction.grid.recursion import Solution, recurse, risk_from
+from abstraction.grid.refinement import Refinement, describe_counts
+from abstraction.grid.reward import as_reward, reward_payoff
+from abstraction.grid.step import Scheme
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError, UnsupportedError
@@ -19,21 +22,20 @@ from closedloop.method import Budget, Claim, Finding, Method, share_setting, who
 from closedloop.scenario import Scenario
 
 _FIRST_CELLS = 4096
-_REFINEMENT_MEMORY = 8e9
-"""Refinement stops here even on a larger machine, so that a question without an answer ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Grid(Method):
-    """Proved lower and upper bounds for a `next` plant with Gaussian noise on some or all states.
+    """Proved lower and upper bounds on the risk from every start in the domain, for a few states.
 
     `cells` is the number of cells on each axis of the domain: one number, or one for each state. Without it, the
-    grid is refined until the bounds settle `max_risk` or, given a `tolerance`, until
+    grid is refined where that narrows the answer, until the bounds settle `max_risk` or, given a `tolerance`, until
     lower ≥ (1 − tolerance)·upper. With neither, until they are within 10% or 1e-9 of each other.
     """
 
     name: ClassVar[str] = "grid"
     claim: ClassVar[Claim] = Claim.PROVED
+    takes_unbounded: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None
     tolerance: float | None = None
@@ -49,88 +51,46 @@ class Grid(Method):
                 raise ScenarioError("`cells` fixes the grid and `tolerance` refines it. Give only one of them.")
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
-        problem = Problem.of(scenario)
-        counts = self._first_counts(problem)
-        lower, upper = 0.0, 1.0
-        while True:
-            cells = Cells(place_edges(scenario, problem.domain, counts), problem.stds)
-            solution = recurse(problem, cells, budget, f"grid of {_size(counts)} cells")
-            lower, upper = max(lower, solution.lower), min(upper, solution.upper)
-            finding = _finding(cells, solution, lower, upper)
-            yield finding
-            if self._is_enough(scenario, lower, upper):
-                return
-            if upper <= 100 * problem.dropped:
-                yield replace(finding, limit="The risk is too small to resolve. Set a `max_risk` above 0 near it.")
-                return
-            if solution.leaks:
-                # Swapping the outside's bounds shows how close any grid on this domain could bring ours.
-                best = recurse(replace(problem, outside=(1.0, 0.0)), cells, budget, "measuring what leaves the domain")
-                closest = min(best.upper, upper), max(best.lower, lower)
-                hopeless = closest[0] < closest[1] and not self._is_enough(scenario, *closest)
-                if hopeless or best.upper - lower <= 0.5 * (upper - lower):
-                    finding = replace(
-                        finding,
-                        limit="Runs that leave the `domain` are undecided, and they keep "
-                        "the bounds apart. Enlarge the domain.",
-                    )
-                    yield finding
-                if hopeless:
-                    return
-            if self.cells is not None:
-                return
-            counts = tuple(math.ceil(count * 4 ** (1 / len(counts))) for count in counts)
-            if (needed := problem.memory(counts)) > min(_REFINEMENT_MEMORY, 0.5 * available_memory()):
-                stop = f"Refinement stopped, as {_size(counts)} cells would take {gigabytes(needed)} of memory."
-                yield replace(finding, limit=f"{stop} {finding.limit}")
-                return
+        scheme = self._first_scheme(Problem.of(scenario))
+        yield from Refinement(scheme.problem, self.tolerance, self.cells is None, budget).run(scheme)
 
-    def _first_counts(self, problem: Problem) -> tuple[int, ...]:
-        size = len(problem.stds)
-        cells = self.cells if self.cells is not None else min(max(round(_FIRST_CELLS ** (1 / size)), 4), 256)
-        counts = cells if isinstance(cells, tuple) else (cells,) * size
-        if len(counts) != size:
-            raise ScenarioError(f"`cells` has {len(counts)} numbers for {size} states. Give one, or one for each.")
-        needed, free = problem.memory(counts) if max(counts) < 1e15 else math.inf, available_memory()
-        if needed > 0.8 * free:
-            problem_type = UnsupportedError if self.cells is None else ScenarioError
-            raise problem_type(
-                f"a grid of {_size(counts)} cells needs about {gigabytes(needed)} of memory, and "
-                f"{gigabytes(free)} is free. Use fewer cells, or the simulate method."
+    def _first_scheme(self, problem: Problem) -> Scheme:
+        first = _FIRST_CELLS // 4 if problem.scenario.loop.continuous else _FIRST_CELLS
+        cells = self.cells if self.cells is not None else min(max(round(first ** (1 / problem.size)), 4), 256)
+        counts = cells if isinstance(cells, tuple) else (cells,) * problem.size
+        if len(counts) != problem.size:
+            raise ScenarioError(
+                f"`cells` has {len(counts)} numbers for {problem.size} states. Give one, or one for each."
             )
-        return counts
-
-    def _is_enough(self, scenario: Scenario, lower: float, upper: float) -> bool:
-        if self.tolerance is not None:
-            return lower >= (1 - self.tolerance) * upper
-        if scenario.property.max_risk is None:
-            return upper - lower <= max(0.1 * upper, 1e-9)
-        return scenario.property.is_settled_by(lower, upper)
+        free = available_memory()
+        needed = 100.0 * math.prod(float(min(count, 1e25)) for count in counts)
+        if needed < 2 * free:  # else the edges alone may not fit
+            ends = np.column_stack([problem.domain.low, problem.domain.high])
+            edges = (
+                place_edges(problem.scenario, axis, ends[axis], np.ones(1), count) for axis, count in enumerate(counts)
+            )
+            scheme = Scheme(problem, Cells(tuple(edges), problem.spreads))
+            if (needed := scheme.memory) <= 0.8 * free:
+                return scheme
+        raise (UnsupportedError if self.cells is None else ScenarioError)(
+            f"a grid of {describe_counts(counts)} cells needs about {gigabytes(needed)} of memory, and "
+            f"{gigabytes(free)} is free. Use fewer cells, or the simulate method."
+        )
 
     def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> Bounds:
         return self.risk_on(scenario, finding, Boxes.between(points, points))
 
     def risk_on(self, scenario: Scenario, finding: Finding, boxes: Boxes) -> Bounds:
         """Bounds that hold for every start in each of a list of boxes."""
-        if not finding.arrays:  # stopped before the first grid was done
+        if "lower" not in finding.arrays:  # stopped before the first grid was done
             return np.zeros(boxes.shape), np.ones(boxes.shape)
         problem = Problem.of(scenario)
-        cells = Cells(tuple(finding.arrays[f"edges_{axis}"] for axis in range(len(problem.stds))), problem.stds)
-        return risk_from(problem, cells, (finding.arrays["lower"], finding.arrays["upper"]), boxes)
+        return stored_value(problem, finding, risk_payoff(problem), boxes)
 
-
-def _size(counts: tuple[int, ...]) -> str:
-    return " x ".join(f"{count:,}" for count in counts)
-
-
-def _finding(cells: Cells, solution: Solution, lower: float, upper: float) -> Finding:
-    arrays = {f"edges_{axis}": edges for axis, edges in enumerate(cells.edges)}
-    return Finding(
-        lower,
-        upper,
-        Claim.PROVED,
-        limit=f"The bounds come from {_size(cells.counts)} cells; more cells or a smaller domain narrow them.",
-        start=None if solution.start is None else tuple(solution.start.tolist()),
-        details={"cells": list(cells.counts)},
-        arrays={**arrays, "lower": solution.values[0], "upper": solution.values[1], "curve": solution.curve},
-    )
+    def reward_on(self, scenario: Scenario, finding: Finding, boxes: Boxes) -> Bounds:
+        """The same for the expected sum of rewards, under every disturbance. Raises if the sum has no bound."""
+        problem = Problem.of(scenario)
+        payoff = reward_payoff(problem, Budget())
+        if "reward_lower" not in finding.arrays:
+            return as_reward(payoff, np.zeros(boxes.shape), np.ones(boxes.shape))
+        return as_reward(payoff, *stored_value(problem, finding, payoff, boxes))

@@ -1,111 +1,96 @@
-"""A scenario as the grid sees it: a map, Gaussian noise added to it, and a bounded domain."""
+"""A scenario as the grid sees it: steps, noise that is added after each, and a bounded domain."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from abstraction.grid.axes import AxisPlan
-from abstraction.grid.lattice import Bounds
-from closedloop.boxes import Boxes
-from closedloop.enclose import enclose
+from abstraction.grid.branches import Branches, fewest_pieces
+from abstraction.grid.spread import Randomness, Spread
+from closedloop.arrays import Floats
 from closedloop.errors import UnsupportedError
-from closedloop.method import Budget
-from closedloop.noise import Gaussian
 from closedloop.scenario import Scenario
 from closedloop.sets import Box
 
 MAX_STATES = 12
+MAX_PIECES = 4096
+_FREE_STEPS = 8
+"""For a flow without a period. Each step loses up to a cell, and a longer one is harder to enclose."""
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     scenario: Scenario
     domain: Box
-    stds: tuple[float, ...]
-    outside: tuple[float, float] = (0.0, 1.0)
-    """The lower and upper risk of a run that is undecided outside the domain."""
+    noise: Randomness
 
     @staticmethod
     def of(scenario: Scenario) -> "Problem":
         """Raises `UnsupportedError` if the grid cannot take the scenario."""
-        loop, domain = scenario.loop, scenario.domain
-        gaussians = {name: noise.std for name, noise in loop.noise.items() if isinstance(noise, Gaussian)}
-        if loop.continuous:
-            needed = "a `next` plant, and this one is a `rate`"
-        elif loop.disturbance:
-            needed = "a loop without `disturbance`"
-        elif not loop.noise:
-            needed = "Gaussian `noise` on one or more states, and this loop has none"
-        elif other := [name for name in loop.noise if name not in gaussians or name not in loop.states]:
-            needed = f"noise that is Gaussian and named after a state, and `{other[0]}` is not"
-        elif len(loop.states) > MAX_STATES:
-            needed = f"at most {MAX_STATES} states"
-        elif domain is None or not domain.is_bounded:
+        loop, domain, question = scenario.loop, scenario.domain, scenario.property
+        if domain is None or not domain.is_bounded:
             raise UnsupportedError("the grid needs a `domain` that bounds every state. Give the scenario one.")
+        if question.unbounded and (loop.uses_time or question.uses_time):
+            raise UnsupportedError("the grid needs a finite `horizon` if the loop or a set uses `t`. Give one.")
+        if len(loop.states) > MAX_STATES:
+            needed = f"at most {MAX_STATES} states"
+        elif math.prod(map(fewest_pieces, (noise := Randomness.of(loop)).sources)) > MAX_PIECES:
+            needed = f"at most {MAX_PIECES:,} combinations of the discrete noises' values"
         else:
-            return Problem(scenario, domain, tuple(gaussians.get(name, 0.0) for name in loop.states))
-        raise UnsupportedError(f"the grid needs {needed}. The simulate method takes any scenario.")
+            return Problem(scenario, domain, noise)
+        raise UnsupportedError(f"the grid needs {needed}. The simulate method has no such limit.")
 
     @property
+    def size(self) -> int:
+        return len(self.domain.low)
+
+    @property
+    def spreads(self) -> tuple[Spread, ...]:
+        return self.noise.spreads
+
+    @property
+    def ranges(self) -> Floats:
+        """(disturbances, 2)"""
+        return np.reshape(list(self.scenario.loop.disturbance.values()), (-1, 2))
+
+    @cached_property
+    def period(self) -> Fraction:
+        return self.scenario.loop.period or self.scenario.property.horizon / _FREE_STEPS or Fraction(1)
+
+    @cached_property
     def steps(self) -> int:
-        return int(self.scenario.property.horizon)
+        return math.ceil(self.scenario.property.horizon / self.period)
+
+    def instant(self, step: int) -> Fraction:
+        """The time at which a step begins."""
+        return min(step * self.period, self.scenario.property.horizon)
+
+    def is_cut_short(self, step: int) -> bool:
+        """Whether the horizon comes before the step's end, and so before its noise."""
+        return (step + 1) * self.period > self.scenario.property.horizon
+
+    @property
+    def steps_differ(self) -> bool:
+        loop = self.scenario.loop
+        timed_reward = loop.reward is not None and self.size in loop.reward.used_inputs
+        return loop.uses_time or timed_reward or (loop.continuous and self.scenario.property.uses_time)
 
     @property
     def dropped(self) -> float:
         """The noise mass beyond the windows, over a whole run: far below the risk at stake."""
+        if not self.noise.gaussians:
+            return 0.0
         return min(max(1e-6 * (self.scenario.property.max_risk or 1e-7), 1e-140), 1e-10)
 
     @property
     def tail(self) -> float:
-        """The share of that for one side of one axis in one step."""
-        return self.dropped / (4 * len(self.stds) * max(self.steps, 1))
-
-    def images(self, boxes: Boxes, times: tuple[int, int], budget: Budget) -> Iterator[tuple[slice, Bounds]]:
-        """Enclosures of the next state before noise, for runs of boxes in row-major order."""
-        row = math.prod(boxes.shape[1:])
-        early, late = (np.full((1,) * len(boxes.shape), float(time)) for time in times)
-        for rows, slab in boxes.slabs():
-            low, high = Boxes((*slab.low, early), (*slab.high, late), ()).corners()
-            yield (
-                slice(rows.start * row, rows.stop * row),
-                enclose(self.scenario.loop.dynamics, low, high, budget.check),
-            )
+        """The share of that for one side of one Gaussian in one step."""
+        return self.dropped / (4 * max(self.size, self.noise.gaussians) * max(self.steps, 1))
 
     @cached_property
-    def means(self) -> Bounds:
-        """A box that holds every step's mean from anywhere in the domain."""
-        pieces = max(int(256 ** (1 / len(self.stds))), 1)
-        tiles = Boxes.grid(
-            [np.linspace(*ends, pieces + 1) for ends in zip(self.domain.low, self.domain.high, strict=True)]
-        )
-        return hull(self.images(tiles, (0, self.steps), Budget()))
-
-    def plan(self, counts: Sequence[int], means: Bounds) -> list[AxisPlan]:
-        axes = zip(self.domain.low, self.domain.high, counts, self.stds, *means, strict=True)
-        return [
-            AxisPlan.of((low, high), count, std, self.tail, (float(least), float(most)), len(counts))
-            for low, high, count, std, least, most in axes
-        ]
-
-    def memory(self, counts: Sequence[int]) -> float:
-        """About the most bytes that a solve holds at once."""
-        plans, size = self.plan(counts, self.means), len(counts)
-        cells = math.prod(count + 2.0 for count in counts)
-        lattice = math.prod(float(plan.size) for plan in plans)
-        starts = sum(
-            math.prod(
-                np.minimum((part.high - part.low) / np.subtract(self.domain.high, self.domain.low), 1) * counts + 3
-            )
-            for part in self.scenario.initial.parts
-        )
-        weights = sum(float(plan.size) * plan.window for plan in plans)
-        slab = max(cells / (counts[0] + 2), min(cells, 2**17))
-        return (72 + 16 * size) * cells + 32 * lattice + (64 + 128 * size) * starts + 32 * weights + 64 * size * slab
-
-
-def hull(images: Iterator[tuple[slice, Bounds]]) -> Bounds:
-    ends = [(low.min(axis=0), high.max(axis=0)) for _, (low, high) in images]
-    return np.min([low for low, _ in ends], axis=0), np.max([high for _, high in ends], axis=0)
+    def unsplit(self) -> Branches:
+        """As few branches as cover all that can happen."""
+        sources, ranges = self.noise.sources, self.ranges
+        return Branches.of(sources, [1] * len(sources), self.tail, list(ranges), np.empty((0, len(ranges))))

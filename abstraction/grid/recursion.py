@@ -1,76 +1,144 @@
-"""The backward recursion on one grid."""
+"""The backward recursion on one grid, over a finite horizon or for all time."""
 
 import math
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
-from abstraction.grid.cells import Cells
-from abstraction.grid.lattice import Bounds, Lattice
-from abstraction.grid.problem import Problem
-from abstraction.grid.starts import InitialStarts, Starts
+from abstraction.grid.motion import Bounds, all_means, hull
+from abstraction.grid.starts import Starts, Valuation, Worst, value_of
+from abstraction.grid.step import Field, Scheme, Stepper
+from abstraction.grid.values import Payoff, Values
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.method import Budget
 
 _CURVE_POINTS = 32
+_MOST_SWEEPS = 100_000
+
+Watcher = Callable[[int | None, Values, np.ndarray], None]
+"""Shown the cells' bounds and endings at each step, or once, with no step, if they hold for all."""
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    lower: float
-    upper: float
-    start: Floats | None
-    values: Bounds
-    """On every cell, the outside included, at time 1."""
+    worst: Worst
+    least: float
+    """For a reward, a lower bound that holds for every start."""
+    values: Values
+    """On every cell, the outside included, after the first step."""
     curve: Floats
-    """Rows of (steps left, lower, upper) for the initial set."""
-    leaks: bool
-    """Whether anything outside the domain was left undecided."""
+    """Rows of (time left, lower, upper) for the initial set. For all time, the sweeps made take the first place."""
 
 
-def recurse(problem: Problem, cells: Cells, budget: Budget, task: str) -> Solution:
-    question, steps = problem.scenario.property, problem.steps
-    budget.report(task, 0.0)
-    lattice = Lattice(problem.plan(cells.counts, problem.means), cells.edges, problem.tail)
-    starts = InitialStarts(problem, cells, budget)
-    is_outside = np.ones(cells.shape, bool)
-    is_outside[cells.inner] = False
+class Recursion:
+    def __init__(self, scheme: Scheme, payoff: Payoff, budget: Budget, task: str) -> None:
+        budget.report(task, 0.0)
+        self._scheme, self._problem, self._budget, self._task = scheme, scheme.problem, budget, task
+        self._stepper = Stepper(scheme, payoff, all_means(scheme.problem), budget)
+        self._starts, self._boxes = Starts(scheme), Boxes.grid(scheme.cells.edges)
+        self._curve: list[tuple[float, float, float]] = []
 
-    values = np.empty(cells.shape), np.empty(cells.shape)
-    field = fates = places = None
-    curve, leaks = [], False
-    for time in range(steps, 0, -1):
-        if (steps - time) % math.ceil(steps / _CURVE_POINTS) == 0:
-            curve.append((steps - time, *starts.worst(time, lattice, field)[:2]))
-        if field is None:
-            inner: Bounds = np.array(question.final_risk), np.array(question.final_risk)
-        else:
-            if places is None or problem.scenario.loop.uses_time:
-                images = problem.images(Boxes.grid(cells.edges), (time, time), budget)
-                places = lattice.locate(images, math.prod(cells.counts))
-            lower, upper = lattice.extremes(field, places, budget)
-            inner = lower.reshape(cells.counts), upper.reshape(cells.counts)
-        if fates is None or question.uses_time:
-            fates = cells.fates(question, Fraction(time), budget)
-            undecided = is_outside & ~fates.is_decided
-            leaks |= bool(undecided.any())
-        values[0][cells.inner], values[1][cells.inner] = inner
-        fates.settle(*values)
-        values[0][undecided], values[1][undecided] = problem.outside
-        field = lattice.expect(values, budget) if time > 1 else None
-        budget.report(task, (steps - time + 1) / steps)
+    def solve(self, watch: Watcher | None = None) -> Solution:
+        scheme, payoff, problem = self._scheme, self._stepper.payoff, self._problem
+        values = (self._converge if problem.scenario.property.unbounded else self._count_down)(watch)
+        del self._stepper  # and the images that it keeps
+        # The starts' means lie close together, so a lattice of their own can be much finer.
+        (low, high), (least, most) = hull(problem, self._starts.boxes, (0, 0), self._budget), all_means(problem)
+        value = valuation(scheme, payoff, values, (np.clip(low, least, most), np.clip(high, least, most)), self._budget)
+        worst = self._starts.worst(value)
+        lowest = 0.0
+        if payoff.gain:
+            lowest = 1 - self._starts.worst(lambda boxes: (1 - (bounds := value(boxes))[1], 1 - bounds[0])).upper
+        end = self._curve.pop()[0] if problem.scenario.property.unbounded else float(problem.instant(problem.steps))
+        return Solution(worst, lowest, values, np.array([*self._curve, (end, worst.lower, worst.upper)]))
 
-    # The starts' means lie close together, so a lattice of their own can be much finer.
-    lattice = Lattice(problem.plan(cells.counts, starts.means()), cells.edges, problem.tail)
-    least, most, start = starts.worst(0, lattice, lattice.expect(values, budget) if steps else None)
-    curve.append((steps, least, most))
-    return Solution(least, most, start, values, np.array(curve, dtype=float), leaks)
+    def _filled(self, lower: float, upper: float) -> Values:
+        scheme = self._scheme
+        return Values.filled(scheme.cells.shape, lower, upper, self._problem.size * scheme.is_second_order)
+
+    def _endings(self, step: int) -> np.ndarray:
+        problem = self._problem
+        return self._scheme.cells.endings(problem.scenario.property, problem.instant(step), self._budget)
+
+    def _go_on(self, values: Values, field: Field, step: int) -> None:
+        """Overwrite the domain's cells with the value of taking one more step."""
+        for rows, part in self._stepper.bound(field, self._boxes, step, keep=True):
+            values.write((slice(rows.start + 1, rows.stop + 1), *self._scheme.cells.inner[1:]), part)
+
+    def _plot(self, place: float, field: Field | None, step: int) -> None:
+        bounds = value_of(self._stepper, field, self._starts.boxes, step, keep=True)
+        self._curve.append((place, *self._starts.glance(bounds)))
+
+    def _count_down(self, watch: Watcher | None) -> Values:
+        problem, payoff, steps = self._problem, self._stepper.payoff, self._problem.steps
+        values = self._filled(payoff.final, payoff.final)
+        field = endings = None
+        for step in range(steps, 0, -1):
+            if (steps - step) % math.ceil(steps / _CURVE_POINTS) == 0:
+                self._plot(float(problem.instant(steps) - problem.instant(step)), field, step)
+            if field:
+                self._go_on(values, field, step)
+            if endings is None or problem.scenario.property.uses_time:
+                endings = self._endings(step)
+            payoff.settle(values, endings)
+            if watch:
+                watch(step, values, endings)
+            field = None  # frees it before the next is made
+            field = self._stepper.expect(values) if step > 1 else None
+            self._budget.report(self._task, (steps - step + 1) / steps)
+        return values
+
+    def _converge(self, watch: Watcher | None) -> Values:
+        """Sweep from 0 and from 1. The risk is a fixed point, so each sweep's bounds hold, wherever we stop."""
+        payoff, endings = self._stepper.payoff, self._endings(0)
+        values = self._filled(0.0, 1.0)
+        if not self._problem.dropped:
+            if self._problem.scenario.property.reach:
+                values.lower[self._never(replace(payoff, failed=0.0, arrived=1.0), endings)] = 1.0
+            else:
+                values.upper[self._never(payoff, endings)] = 0.0
+        payoff.settle(values, endings)
+        for sweeps in count(1):
+            before = values.lower.copy(), values.upper.copy()
+            field = self._stepper.expect(values)
+            self._go_on(values, field, 0)
+            payoff.settle(values, endings)
+            np.maximum(values.lower, before[0], out=values.lower)
+            np.minimum(values.upper, before[1], out=values.upper)
+            change = (values.lower - before[0]) + (before[1] - values.upper)
+            moving = change > 1e-4 * np.abs(values.upper - values.lower) + 1e-7 * values.upper + self._problem.dropped
+            self._budget.report(self._task, 1 - float(moving.mean()))
+            is_last = not moving.any() or sweeps == _MOST_SWEEPS
+            if is_last or not self._curve or sweeps >= 1.25 * self._curve[-1][0]:
+                self._plot(sweeps, field, 0)
+            if is_last:
+                break
+        if watch:
+            watch(None, values, endings)
+        return values
+
+    def _never(self, payoff: Payoff, endings: np.ndarray) -> np.ndarray:
+        """The cells from which no run can ever get to an ending worth 1: the largest set that no step leaves."""
+        payoff, kept = replace(payoff, is_whole=True), self._stepper.payoff
+        self._stepper.payoff = payoff
+        values = self._filled(0.0, 0.0)
+        payoff.settle(values, endings)
+        while True:
+            before = values.upper.copy()
+            self._go_on(values, self._stepper.expect(values), 0)
+            payoff.settle(values, endings)
+            np.maximum(values.upper, before, out=values.upper)
+            self._budget.report(self._task, 0.0)
+            if np.array_equal(values.upper, before):
+                self._stepper.payoff = kept
+                return values.upper == 0
 
 
-def risk_from(problem: Problem, cells: Cells, values: Bounds, boxes: Boxes) -> Bounds:
-    """Bounds on the risk from each of a list of boxes, given the cells' bounds at time 1."""
-    budget = Budget()
-    lattice = Lattice(problem.plan(cells.counts, problem.means), cells.edges, problem.tail)
-    return Starts(problem, boxes, budget).risk(0, lattice, lattice.expect(values, budget) if problem.steps else None)
+def valuation(scheme: Scheme, payoff: Payoff, values: Values, means: Bounds, budget: Budget) -> Valuation:
+    """Bounds for runs from lists of boxes at time 0, given the cells' bounds one step later."""
+    stepper = Stepper(scheme, payoff, means, budget)
+    field = stepper.expect(values) if scheme.problem.steps else None
+    return lambda boxes: value_of(stepper, field, boxes, 0)

@@ -1,91 +1,113 @@
 """The first step, which is taken from the starts themselves and not from the cells around them."""
 
 import math
-from fractions import Fraction
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from abstraction.grid.cells import Cells
-from abstraction.grid.lattice import Bounds, Lattice, Places
-from abstraction.grid.problem import Problem, hull
-from closedloop.arrays import Floats
+from abstraction.grid.motion import Bounds
+from abstraction.grid.step import Field, Scheme, Stepper
+from abstraction.grid.values import Values, endings
+from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.initial import START, InitialPart
-from closedloop.method import Budget
 
 _PIECES = 1024
+_ROUNDS = 24
+
+Valuation = Callable[[Boxes], Bounds]
+
+
+def value_of(stepper: Stepper, field: Field | None, boxes: Boxes, step: int, *, keep: bool = False) -> Bounds:
+    """Bounds for runs that start in a list of closed boxes, at a step. At the horizon there is no `field`."""
+    problem, payoff = stepper.scheme.problem, stepper.payoff
+    values = Values.filled(boxes.shape, payoff.final, payoff.final, 0)
+    for rows, part in stepper.bound(field, boxes, step, keep=keep) if field else ():
+        values.write((rows,), part)
+    within = np.broadcast_to(problem.domain.classify(boxes, START)[0], boxes.shape)
+    payoff.settle(values, endings(problem.scenario.property.fates(boxes, problem.instant(step)), within))
+    return values.lower, values.upper
+
+
+class Worst(NamedTuple):
+    """Bounds on the largest value over the initial set."""
+
+    lower: float
+    upper: float
+    start: Floats | None
+    """The start that gives the lower one."""
+    rivals: Floats
+    """Points in or near the set where the value may be as large, the most likely first."""
 
 
 class Starts:
-    """A list of closed boxes or points, whose risk follows from the lattice's values one step later."""
-
-    def __init__(self, problem: Problem, boxes: Boxes, budget: Budget) -> None:
-        self._problem, self._boxes, self._budget = problem, boxes, budget
-        self._within = np.broadcast_to(problem.domain.classify(boxes, START)[0], boxes.shape)
-        self._placed: tuple[Lattice, Places] | None = None
-
-    def means(self) -> Bounds:
-        """A box that holds the first step's means, from those starts that lie in the domain."""
-        low, high = hull(self._problem.images(self._boxes, (0, 0), self._budget))
-        least, most = self._problem.means
-        return np.clip(low, least, most), np.clip(high, least, most)
-
-    def risk(self, time: int, lattice: Lattice, field: Bounds | None) -> Bounds:
-        """Bounds for runs that start at `time`. At the horizon there is no `field`."""
-        scenario, count = self._problem.scenario, self._boxes.shape[0]
-        if field is None:
-            lower, upper = np.full((2, count), scenario.property.final_risk)
-        else:
-            if not self._placed or self._placed[0] is not lattice or scenario.loop.uses_time:
-                images = self._problem.images(self._boxes, (time, time), self._budget)
-                self._placed = lattice, lattice.locate(images, count)
-            lower, upper = lattice.extremes(field, self._placed[1], self._budget)
-        fates = scenario.property.fates(self._boxes, Fraction(time))
-        fates.settle(lower, upper)
-        undecided = ~(self._within | fates.is_decided)
-        lower[undecided], upper[undecided] = self._problem.outside
-        return lower, upper
-
-
-class InitialStarts(Starts):
     """Pieces that cover the initial set, for the upper bound, and points proved to be in it, for the lower."""
 
-    def __init__(self, problem: Problem, cells: Cells, budget: Budget) -> None:
-        pieces, points = [], []
-        parts = problem.scenario.initial.parts
-        for part in parts:
-            edges = _cuts(part, cells, _PIECES / len(parts))
-            tiles = Boxes.grid(edges)
-            meets = ~np.broadcast_to(part.region.classify(tiles, START)[1], tiles.shape).ravel()
-            pieces.append([corner[meets] for corner in tiles.corners()])
-            probes = np.vstack([Boxes.vertices(edges).corners()[0], part.sample(64, np.random.default_rng(0))])
-            inside = part.region.classify(Boxes.between(probes, probes), START)[0]
-            points.append(probes[np.broadcast_to(inside, len(probes))])
-        self._points = np.vstack(points)
-        low, high = (np.vstack([self._points, *corners]) for corners in zip(*pieces, strict=True))
-        super().__init__(problem, Boxes.between(low, high), budget)
+    def __init__(self, scheme: Scheme) -> None:
+        self._initial, self._sides = scheme.problem.scenario.initial, scheme.cells.sides
+        slow = scheme.branches.count * (8 if scheme.problem.scenario.loop.continuous else 1)
+        self._batch = max(_PIECES // math.isqrt(slow), 32)
+        parts, generator = self._initial.parts, np.random.default_rng(0)
+        edges = [_cuts(part, self._sides, self._batch / len(parts)) for part in parts]
+        low, high = (np.vstack(ends) for ends in zip(*(Boxes.grid(cuts).corners() for cuts in edges), strict=True))
+        corners = [Boxes.vertices([axis[[0, -1]] for axis in cuts]).corners()[0] for cuts in edges]
+        points = np.vstack([*corners, *(part.sample(64, generator) for part in parts), 0.5 * low + 0.5 * high])
+        self.boxes, self._points = self._gather(low, high, points)
 
-    def worst(self, time: int, lattice: Lattice, field: Bounds | None) -> tuple[float, float, Floats | None]:
-        """Bounds on the largest risk over the initial set, and the start that gives the lower one."""
-        lower, upper = self.risk(time, lattice, field)
-        count = len(self._points)
-        if not count:  # a thin set, which is not proved to hold any start
-            return 0.0, float(upper.max()), None
-        best = np.lexsort((upper[:count], lower[:count]))[-1] if count <= 4 * _PIECES else lower[:count].argmax()
-        return float(lower[best]), float(upper.max()), self._points[best]
+    def _gather(self, low: Floats, high: Floats, points: Floats) -> tuple[Boxes, int]:
+        """One list of the points that are starts and then the pieces that may hold one, and the count of points."""
+        points, meets = points[self._classify(points, points)[0]], ~self._classify(low, high)[1]
+        return Boxes.between(np.vstack([points, low[meets]]), np.vstack([points, high[meets]])), len(points)
+
+    def _classify(self, low: Floats, high: Floats) -> tuple[Bools, Bools]:
+        inside, outside = self._initial.region.classify(Boxes.between(low, high), START)
+        return np.broadcast_to(inside, len(low)), np.broadcast_to(outside, len(low))
+
+    def glance(self, bounds: Bounds) -> tuple[float, float]:
+        """Bounds on the largest value, from those on `boxes`."""
+        return float(bounds[0][: self._points].max(initial=0.0)), float(bounds[1].max())
+
+    def worst(self, value: Valuation) -> Worst:
+        """Halve the pieces with the highest bounds, until they add little to the gap at a point."""
+        boxes, count = self.boxes, self._points
+        low, high, upper = np.empty((0, len(self._sides))), np.empty((0, len(self._sides))), np.empty(0)
+        best, start, at_points = (0.0, -1.0), None, 0.0
+        for remaining in range(_ROUNDS, -1, -1):
+            (least, most), (new_low, new_high) = value(boxes), boxes.corners()
+            if count:
+                index = np.lexsort((most[:count], least[:count]))[-1]
+                if (least[index], most[index]) > best:
+                    best, start = (float(least[index]), float(most[index])), new_low[index]
+                at_points = max(at_points, float(most[:count].max()))
+            low, high = np.vstack([low, new_low[count:]]), np.vstack([high, new_high[count:]])
+            upper = np.r_[upper, most[count:]]
+            order = np.argsort(-upper, kind="stable")
+            low, high, upper = low[order], high[order], upper[order]
+            widths = (high - low) / self._sides
+            chosen = (upper > at_points + 0.02 * (at_points - best[0])) & (widths.max(axis=1) > 1 / 64)
+            chosen &= np.cumsum(chosen) <= self._batch // 2
+            if not remaining or not chosen[:1].any():
+                break
+            lows, highs = _halve(low[chosen], high[chosen], widths[chosen].argmax(axis=1))
+            boxes, count = self._gather(lows, highs, 0.5 * lows + 0.5 * highs)
+            low, high, upper = low[~chosen], high[~chosen], upper[~chosen]
+            if not boxes.shape[0]:
+                break
+        rivals = (0.5 * low + 0.5 * high)[upper >= 0.5 * (best[0] + upper.max(initial=0.0))]
+        rivals = rivals if start is None else np.vstack([start, rivals])
+        return Worst(best[0], float(upper.max(initial=0.0)), start, rivals)
 
 
-def _cuts(part: InitialPart, cells: Cells, pieces: float) -> list[Floats]:
-    """The grid's own edges within the part, so that pieces end on the sets' faces, subdivided if they are few."""
-    edges = [
-        np.r_[low, axis[(low < axis) & (axis < high)], high]
-        for axis, low, high in zip(cells.edges, part.low, part.high, strict=True)
-    ]
-    wide = int(np.count_nonzero(part.high > part.low))
-    splits = max(int((pieces / math.prod(len(axis) - 1 for axis in edges)) ** (1 / max(wide, 1))), 1)
-    return [
-        np.sort(np.r_[np.linspace(axis[:-1], axis[1:], splits, endpoint=False).ravel(), axis[-1]])
-        if axis[-1] > axis[0]
-        else axis
-        for axis in edges
-    ]
+def _halve(low: Floats, high: Floats, axes: np.ndarray) -> Bounds:
+    along, middle = np.arange(low.shape[1]) == axes[:, None], 0.5 * low + 0.5 * high
+    return np.vstack([low, np.where(along, middle, low)]), np.vstack([np.where(along, middle, high), high])
+
+
+def _cuts(part: InitialPart, sides: Floats, pieces: float) -> list[Floats]:
+    """Edges for about so many pieces, with the shape of a cell."""
+    counts, widths = np.ones(len(sides), int), (part.high - part.low) / sides
+    while widths.any() and 2 * counts.prod() <= pieces:
+        counts[(widths / counts).argmax()] *= 2
+    cuts = map(np.linspace, part.low, part.high, counts + 1)
+    return [np.clip(axis, low, high) for axis, low, high in zip(cuts, part.low, part.high, strict=True)]

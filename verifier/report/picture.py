@@ -23,19 +23,19 @@ _UPPER, _LOWER = "#c2410c", "#1d4ed8"
 def draw(result: Result) -> Figure:
     figure = Figure(figsize=(11, 4.9), dpi=110)
     left, right = figure.add_axes((0.075, 0.2, 0.42, 0.64)), figure.add_axes((0.61, 0.2, 0.37, 0.64))
-    runs = _sample_runs(result)
+    runs = sample_runs(result)
     handles: list[Artist] = []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         if len(result.scenario.loop.states) > 1:
             handles = draw_plane(left, result, runs)
         else:
             _draw_line(left, result, runs)
-        if "curve" in result.finding.arrays:
+        if "curve" in result.finding.arrays and result.scenario.loop.noise:
             _draw_bounds(right, result)
         else:
             _draw_states(right, result, runs)
     figure.legend(
-        handles=handles, loc="lower left", ncols=6, frameon=False, bbox_to_anchor=(0.03, 0.01), columnspacing=1.2
+        handles=handles, loc="lower left", ncols=9, frameon=False, bbox_to_anchor=(0.03, 0.01), columnspacing=1.2
     )
     lower, upper = round_outward(*result.risk, result.scenario.property.max_risk)
     title = f"{result.scenario.name[:60]}: {result.verdict.value}. Risk from {lower} to {upper} ({result.claim.value})"
@@ -43,7 +43,7 @@ def draw(result: Result) -> Figure:
     return figure
 
 
-def _sample_runs(result: Result) -> Runs:
+def sample_runs(result: Result) -> Runs:
     """Runs from random starts, and a few from the worst."""
     scenario, generator = result.scenario, np.random.default_rng(0)
     starts = np.resize(scenario.initial.sample(_RUNS, generator), (_RUNS, len(scenario.loop.states)))
@@ -56,12 +56,16 @@ def _sample_runs(result: Result) -> Runs:
 def _draw_bounds(axes: Axes, result: Result) -> None:
     scenario = result.scenario
     left, lower, upper = result.finding.arrays["curve"].T
-    if scenario.loop.uses_time or scenario.property.uses_time:
+    unit = "time" if scenario.loop.continuous else "steps"
+    if scenario.property.unbounded:
+        steps = left
+        axes.set(xlabel="sweeps", title="Proved bounds for all time, as they close in")
+    elif scenario.loop.uses_time or scenario.property.uses_time:
         steps = float(scenario.property.horizon) - left
-        axes.set(xlabel="step at which the run starts", title="Proved bounds against the starting time")
+        axes.set(xlabel=f"start of the run ({unit})", title="Proved bounds against the starting time")
     else:
         steps = left
-        axes.set(xlabel="horizon (steps)", title="Proved bounds against the horizon")
+        axes.set(xlabel=f"horizon ({unit})", title="Proved bounds against the horizon")
     floor = risk_floor(result)
     axes.fill_between(
         steps, np.maximum(lower, floor / 10), np.maximum(upper, floor / 10), color=_UPPER, alpha=0.15, lw=0
@@ -72,7 +76,7 @@ def _draw_bounds(axes: Axes, result: Result) -> None:
         axes.axhline(limit, color="black", linestyle="--", linewidth=1, label="max_risk")
     axes.set(yscale="log", ylim=(floor, min(max(upper.max(), limit or 0, floor) * 10, 1.5)))
     axes.set_ylabel("risk from the worst start")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=not scenario.loop.continuous))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

@@ -1,11 +1,14 @@
 """A slice through the state space: the risk map, the sets and sample runs."""
 
+from collections.abc import Callable
 from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
@@ -18,6 +21,26 @@ from verifier.result import Result
 
 _PIXELS = 200
 _INITIAL, _GOAL, _OBSTACLE, _STAY = "#0891b2", "#16a34a", "#475569", "#7c3aed"
+_CLASSES = "#bbf7d0", "#fef9c3", "#fca5a5"
+
+Query = Callable[[Floats], tuple[Floats, Floats]]
+"""Lower and upper bounds at points."""
+
+
+class Slice(NamedTuple):
+    """The pixels of a map."""
+
+    centres: Floats
+    extent: tuple[float, float, float, float]
+
+    def show(self, axes: Axes, values: np.ndarray, **style: Any) -> AxesImage:
+        return axes.imshow(
+            values.reshape(_PIXELS, _PIXELS).T, aspect="auto", origin="lower", extent=self.extent, **style
+        )
+
+
+Painter = Callable[[Slice], tuple[str, list[Artist]]]
+"""Draws a map, and returns its title and its entries for the legend."""
 
 
 def risk_floor(result: Result) -> float:
@@ -25,25 +48,37 @@ def risk_floor(result: Result) -> float:
     return max(1e-4 * min(result.scenario.property.max_risk or 1.0, result.risk.upper or 1.0), 1e-30)
 
 
-def draw_plane(axes: Axes, result: Result, runs: Runs) -> list[Artist]:
-    """Returns the legend's entries."""
+def paint_classes(axes: Axes, result: Result, view: Slice, p: float) -> tuple[str, list[Artist]]:
+    lower, upper = result.risk_at(view.centres)
+    classes = (upper > p).astype(int) + (lower > p)
+    view.show(axes, classes, cmap=ListedColormap(_CLASSES), vmin=0, vmax=2, interpolation="nearest")
+    names = ("proved safe", "undecided", "proved unsafe")
+    title = f"Starts with a risk of at most {p:g}" if p else "What is proved from each start"
+    return title, [Patch(facecolor=colour, label=name) for colour, name in zip(_CLASSES, names, strict=True)]
+
+
+def _paint_risk(axes: Axes, result: Result, view: Slice) -> tuple[str, list[Artist]]:
+    if not result.scenario.loop.noise:
+        return paint_classes(axes, result, view, 0.0)
+    floor = risk_floor(result)
+    image = view.show(axes, np.maximum(result.risk_at(view.centres)[1], floor), cmap="YlOrRd", norm=LogNorm(floor, 1))
+    axes.figure.colorbar(image, ax=axes, pad=0.02, fraction=0.05).minorticks_off()
+    return "Proved upper bound on the risk from each start", []
+
+
+def draw_plane(axes: Axes, result: Result, runs: Runs, paint: Painter | None = None) -> list[Artist]:
+    """The sets and runs over a map, by default of the risk. Returns the legend's entries."""
     scenario, question = result.scenario, result.scenario.property
     across, up = shown = _axes_that_matter(result)
     anchor = np.array(result.finding.start or runs.states[0, 0])
     x, y = (np.linspace(*span(result, runs, axis), _PIXELS + 1) for axis in shown)
     low, high = np.tile(anchor, (2, _PIXELS**2, 1))
     low[:, shown], high[:, shown] = Boxes.grid([x, y]).corners()
-    centres = 0.5 * (low + high)
 
-    title = "Sample runs"
-    if result.finding.arrays:
-        risk, floor = result.risk_at(centres)[1].reshape(_PIXELS, _PIXELS).T, risk_floor(result)
-        extent = (x[0], x[-1], y[0], y[-1])
-        image = axes.imshow(
-            np.maximum(risk, floor), "YlOrRd", LogNorm(floor, 1), aspect="auto", origin="lower", extent=extent
-        )
-        axes.figure.colorbar(image, ax=axes, pad=0.02, fraction=0.05).minorticks_off()
-        title = "Proved upper bound on the risk from each start"
+    title, handles = "Sample runs", list[Artist]()
+    if paint or result.finding.arrays:
+        view = Slice(0.5 * (low + high), (x[0], x[-1], y[0], y[-1]))
+        title, handles = paint(view) if paint else _paint_risk(axes, result, view)
     if len(anchor) > 2:
         title += (
             "\n(sets and map: a slice through the worst start)"
@@ -59,7 +94,6 @@ def draw_plane(axes: Axes, result: Result, runs: Runs) -> list[Artist]:
             axes.contour(*grid, mask, [0.5], colors=[colour], linewidths=1.5)
         return bool(covered.any())
 
-    handles: list[Artist] = []
     pixels = Boxes.between(low, high)
     sets = (
         ("avoid", question.avoid, _OBSTACLE, 0.8),

@@ -1,0 +1,151 @@
+"""Where the next grid should have its cells. All here is an estimate: any edges give sound bounds.
+
+A cell's error reaches the answer in proportion to the chance of passing through it. Weighted runs from the worst
+starts measure that chance, and the differences between neighbouring cells measure the error, axis by axis.
+"""
+
+import math
+
+import numpy as np
+
+from abstraction.grid.cells import Cells, place_edges
+from abstraction.grid.kernels import GOES_ON
+from abstraction.grid.motion import Motion
+from abstraction.grid.spread import Spread
+from abstraction.grid.step import Scheme
+from abstraction.grid.taylor import spacing
+from abstraction.grid.values import Values
+from closedloop.arrays import Floats, Ints
+from closedloop.method import Budget
+
+_LONGEST_RUN = 200
+_EVEN_SHARE = 0.15
+"""Of each axis's cells are spread evenly, which keeps the map useful where no run goes."""
+
+
+class Focus:
+    def __init__(self, scheme: Scheme, starts: Floats, budget: Budget) -> None:
+        self._scheme, self._cells = scheme, scheme.cells
+        self._widths = [np.pad(np.diff(axis), 1, "edge") for axis in scheme.cells.edges]
+        self._errors = [np.zeros(len(widths)) for widths in self._widths]
+        self._pending = [np.zeros(len(widths)) for widths in self._widths]
+        self._clouds = self._run(starts, budget)
+
+    def _locate(self, points: Floats) -> Ints:
+        return np.array([np.searchsorted(axis, place) for axis, place in zip(self._cells.edges, points.T, strict=True)])
+
+    def _run(self, starts: Floats, budget: Budget) -> list[tuple[Ints, Floats]]:
+        """After each step, the cells of the runs and their weights. Runs in rare places are many and light."""
+        problem, branches, generator = self._scheme.problem, self._scheme.branches, np.random.default_rng(0)
+        most = 2048 if problem.scenario.loop.continuous else 16384
+        count = min(max(math.prod(self._cells.counts) // 4, 2048), most)
+        points, weights = starts[generator.integers(len(starts), size=count)], np.full(count, 1 / count)
+        stretch, clouds = 1 + 2 / max(problem.size, 2), []
+        for step in range(min(problem.steps, _LONGEST_RUN)):
+            picks = generator.integers(branches.count, size=count)
+            image = Motion(problem, branches, (points, points), picks, step, budget).image()
+            weights = weights * branches.masses[1, picks % branches.shape[1]] * branches.shape[1]
+            with np.errstate(invalid="ignore", over="ignore"):
+                points = image.low + generator.random(points.shape) * (image.high - image.low)
+            for axis, spread in enumerate(problem.spreads):
+                noise, likelihood = spread.sample(count, generator, stretch)
+                points[:, axis], weights = points[:, axis] + noise, weights * likelihood
+            indices = self._locate(points)
+            going = ((indices > 0).T & (self._cells.counts >= indices.T)).all(axis=1) & (weights > 0)
+            clouds.append((indices[:, going], weights[going]))
+            # The bounds let a run move within its cell, so these do too.
+            points += (generator.random(points.shape) - 0.5) * np.array(list(map(np.take, self._widths, indices))).T
+            fails, _, to_goal = problem.scenario.property.judge(points, problem.instant(step + 1))
+            if not (going := going & ~fails & (to_goal > 0)).any():
+                break
+            points, weights = _resample(points[going], weights[going], count, generator)
+        return clouds
+
+    def watch(self, step: int | None, values: Values, endings: np.ndarray) -> None:
+        """Take in the cells' bounds at a step, or at all of them."""
+        clouds = self._clouds if step is None else self._clouds[step - 1 : step]
+        if step and step > _LONGEST_RUN == len(self._clouds):
+            clouds = self._clouds[-1:]
+        for indices, weights in clouds:
+            here = tuple(indices)
+            weights = weights * (endings[here] & GOES_ON)
+            for axis, errors in enumerate(self._pending):
+                errors += np.bincount(indices[axis], weights * self._error(values, endings, here, axis), len(errors))
+
+    def _error(self, values: Values, endings: np.ndarray, here: tuple[Ints, ...], axis: int) -> Floats:
+        """How badly each cell's bounds foretell those of its neighbours along an axis."""
+        widths, spread, planes = self._widths[axis], self._cells.spreads[axis], values.planes
+        width = widths[here[axis]]
+        gap, order = np.abs(values.upper[here] - values.lower[here]), 1 + (planes is not None)
+        # What differences cannot show: bounds that are stuck at 0 and 1, and the lattice's own error.
+        error = 0.5 * gap * (width / widths[1:-1].sum()) ** order
+        rarer = np.clip(np.minimum(values.upper[here], 1 - values.lower[here]), 1e-200, 0.1)
+        if planes is not None:  # this axis's share of the remainder
+            radii = [_radius(*axis) for axis in zip(self._widths, self._cells.spreads, here, strict=True)]
+            radius = np.sqrt(sum(part**2 for part in radii))
+            error += (
+                np.minimum(rarer * (-1.6 * np.log(rarer)) ** 1.5 * radius**3 / 3, gap) * (radii[axis] / radius) ** 2
+            )
+        elif spread.std:
+            error += rarer * np.minimum(width / spread.std, 1) / 16
+        for offset in (-1, 1):
+            there = (*here[:axis], here[axis] + offset, *here[axis + 1 :])
+            counts = (endings[there] & GOES_ON) / 2
+            for side, bound in enumerate((values.lower, values.upper)):
+                if planes is None:
+                    miss = bound[there] - bound[here]
+                else:
+                    foretold = planes[side, 1 + axis][here] * offset * (1 + widths[there[axis]] / width)
+                    miss = planes[side, 0][there] - planes[side, 0][here] - foretold
+                error += counts * np.abs(miss)
+        return error
+
+    def weigh(self, weight: float) -> None:
+        """Count what was watched since the last call, so that its sum is `weight`."""
+        total = sum(errors.sum() for errors in self._pending)
+        for errors, pending in zip(self._errors, self._pending, strict=True):
+            errors += pending * (weight / total) if total > 0 else 0.0
+            pending[:] = 0.0
+
+    def refined(self, growth: float) -> Cells:
+        """`growth` times the cells. Cutting a slab into k leaves 1/k^order of its error."""
+        cells, order = self._cells, 1 + self._scheme.is_second_order
+        needs = [_smooth(errors[1:-1]) ** (1 / (order + 1)) + 1e-100 for errors in self._errors]
+        # Each axis should be left with the same error.
+        counts = np.array(cells.counts, dtype=float)
+        factors = np.log([need.sum() for need in needs]) * (1 + 1 / order) - np.log(counts)
+        even = math.log(growth) / len(counts)
+        for _ in range(8):
+            factors = np.clip(factors - factors.mean() + even, -0.5 * even, 2 * even)
+        counts = np.maximum(np.ceil(counts * np.exp(factors - factors.mean() + even)), 4)
+        # Without noise the answer is a map, and the runs say little about where its border lies.
+        share = _EVEN_SHARE if self._scheme.problem.noise.is_random else 0.5
+        scenario, edges = self._scheme.problem.scenario, []
+        for axis, (knots, need, count) in enumerate(zip(cells.edges, needs, counts, strict=True)):
+            shares = (1 - share) * need / need.sum() + share * np.diff(knots) / (knots[-1] - knots[0])
+            edges.append(place_edges(scenario, axis, knots, shares, int(count)))
+        return Cells(tuple(edges), cells.spreads)
+
+
+def _radius(widths: Floats, spread: Spread, indices: Ints) -> Floats:
+    """About how far along an axis a cell's image reaches from its node, in units of σ."""
+    sides = widths / spread.std
+    return (0.5 * sides + 0.3 * spacing(sides))[indices]
+
+
+def _resample(points: Floats, weights: Floats, count: int, generator: np.random.Generator) -> tuple[Floats, Floats]:
+    """`count` of the points, nearly as many from each occupied bin of a coarse grid, with weights to match."""
+    bins = max(round((count / 16) ** (1 / points.shape[1])), 2)
+    places = (points - points.min(axis=0)) / (np.ptp(points, axis=0) * (1 + 1e-9) + 1e-300)
+    keys = np.ravel_multi_index(tuple((places * bins).astype(int).T), (bins,) * points.shape[1], mode="clip")
+    chances = weights / np.bincount(keys, weights)[keys] ** 0.9
+    reached = np.cumsum(chances)
+    chosen = np.searchsorted(reached[:-1], (np.arange(count) + generator.random()) * (reached[-1] / count))
+    return points[chosen], weights[chosen] / chances[chosen] * (reached[-1] / count)
+
+
+def _smooth(errors: Floats) -> Floats:
+    """The runs are too few to meet every slab."""
+    radius = len(errors) // 64 + 1
+    bump = np.hanning(2 * radius + 3)[1:-1] ** (2 if radius > 1 else 4)
+    return np.convolve(np.pad(errors, radius, "edge"), bump / bump.sum(), "valid")

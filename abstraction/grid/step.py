@@ -1,0 +1,222 @@
+"""One step back in time, from bounds on the cells to bounds on any boxes: the worst choice, of a sum over pieces."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abstraction.grid import taylor
+from abstraction.grid.axes import AxisPlan
+from abstraction.grid.branches import Branches
+from abstraction.grid.cells import Cells
+from abstraction.grid.lattice import Lattice
+from abstraction.grid.motion import Bounds, Image, Motion, all_means
+from abstraction.grid.problem import Problem
+from abstraction.grid.splitting import split
+from abstraction.grid.tree import Tree
+from abstraction.grid.values import Payoff, Values, endings
+from closedloop.arrays import Floats
+from closedloop.boxes import Boxes
+from closedloop.method import Budget
+from closedloop.rounding import EPS
+
+_KEPT_BYTES = 3e9
+"""Images are kept from step to step up to this size. The rest are enclosed again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """All that is chosen for one grid. It follows from the problem and the edges alone."""
+
+    problem: Problem
+    cells: Cells
+
+    @cached_property
+    def is_second_order(self) -> bool:
+        problem = self.problem
+        plain = not problem.scenario.loop.continuous and not len(problem.ranges)
+        return plain and taylor.suits(self.cells.edges, [spread.std for spread in problem.spreads])
+
+    @cached_property
+    def branches(self) -> Branches:
+        sides, stds = self.cells.sides, np.array([spread.std for spread in self.problem.spreads])
+        if self.is_second_order:
+            sides = 2 * stds * taylor.spacing(sides / stds)
+        return split(self.problem, sides, math.prod(self.cells.counts))
+
+    @property
+    def substeps(self) -> int:
+        """Of a `rate` plant's period."""
+        return min(max(math.isqrt(max(self.cells.counts)) // 2, 4), 16) * (
+            1 if self.problem.scenario.loop.period else 2
+        )
+
+    def plan(self, means: Bounds) -> list[AxisPlan]:
+        problem = self.problem
+        return [
+            AxisPlan.of(edges, spread, problem.tail, (float(least), float(most)), problem.size)
+            for edges, spread, least, most in zip(self.cells.edges, problem.spreads, *means, strict=True)
+        ]
+
+    @cached_property
+    def shares_sweeps(self) -> bool:
+        """A lattice of sweeps grows too fast with the states, and without noise a wide image costs its area."""
+        plans = self.plan(all_means(self.problem))
+        noisy = any(plan.spread.scale for plan in plans)
+        return not any(plan.smooth for plan in plans) and (len(plans) > 2 or not noisy)
+
+    @property
+    def chunk(self) -> int:
+        """How many boxes are done together."""
+        return max((1 << (20 if self.shares_sweeps else 15 if self.is_second_order else 17)) // self.branches.count, 1)
+
+    @property
+    def image_bytes(self) -> float:
+        size, sources = self.problem.size, bool(self.problem.noise.sources)
+        second = 16 + 24 * size + 8 * size**2 * (1 + sources) if self.is_second_order else 0
+        reward = 24 + 24 * size * self.is_second_order if self.problem.scenario.loop.reward else 0
+        return self.branches.count * ((8 + 4 * size if self.shares_sweeps else 16 * size) + second + reward)
+
+    @property
+    def reads(self) -> float:
+        """About how many values the sweeps of one step read, counting a chance that is worked out as 30."""
+        plans = self.plan(all_means(self.problem))
+        entries = math.prod(self.cells.counts) if self.shares_sweeps else math.prod(float(plan.size) for plan in plans)
+        return sum((entries + 30.0 * plan.size) * plan.window for plan in plans if not plan.smooth)
+
+    @property
+    def memory(self) -> float:
+        """About the most bytes that a solve holds at once, with the last grid's result beside it."""
+        problem, counts, size = self.problem, self.cells.counts, self.problem.size
+        means = all_means(problem)
+        plans, cells = self.plan(means), math.prod(count + 2.0 for count in counts)
+        copies = 2 if problem.scenario.loop.reward or problem.scenario.property.unbounded else 1
+        total = (32 + 24 * copies) * cells + min(self.image_bytes * math.prod(map(float, counts)), _KEPT_BYTES)
+        slab = max(min(self.chunk, cells), cells / (counts[0] + 2)) * self.branches.count
+        total += slab * size * (120 + 16 * (size + 20) * self.is_second_order)
+        total += 48 * sum(float(plan.size) * plan.window for plan in plans if plan.smooth)
+        if not self.shares_sweeps:
+            total += 32 * math.prod(float(plan.size) for plan in plans)
+        if self.is_second_order:
+            axes = zip(self.cells.edges, problem.spreads, *means, strict=True)
+            nodes = [len(taylor.place_nodes(edges, spread.std, low, high, size)) for edges, spread, low, high in axes]
+            total += (24 + 24 * copies * (1 + size)) * cells + 28 * (size + 1) * (size + 2) * math.prod(nodes)
+            total += 48 * sum(float(count) * plan.window for count, plan in zip(nodes, plans, strict=True))
+        return total
+
+
+class _Placed(NamedTuple):
+    """The images of a run of boxes, under every branch."""
+
+    first: Any
+    second: taylor.Spots | None
+    endings: np.ndarray | None
+    reward: Image | None
+
+
+class Field(NamedTuple):
+    """What all boxes share of the expectation."""
+
+    first: Bounds
+    second: Floats | None
+
+
+class Stepper:
+    """For boxes whose means lie within `means`. The smaller that box, the finer the lattice."""
+
+    def __init__(self, scheme: Scheme, payoff: Payoff, means: Bounds, budget: Budget) -> None:
+        self.scheme, self.payoff, self.budget = scheme, payoff, budget
+        problem, edges = scheme.problem, scheme.cells.edges
+        tail = problem.tail if any(spread.std for spread in problem.spreads) else 0.0
+        self._first = (Tree if scheme.shares_sweeps else Lattice)(scheme.plan(means), edges, tail)
+        stds = [spread.std for spread in problem.spreads]
+        self._second = taylor.Taylor(edges, stds, means, tail) if scheme.is_second_order else None
+        self._kept: dict[tuple[Boxes, int], _Placed] = {}
+        self._room = 0.0 if problem.steps_differ else _KEPT_BYTES
+
+    def expect(self, values: Values) -> Field:
+        first = self._first.expect((values.lower, values.upper), self.budget)
+        if self._second is None or values.planes is None:
+            return Field(first, None)
+        return Field(first, self._second.expect(values.planes, self.budget))
+
+    def bound(self, field: Field, boxes: Boxes, step: int, *, keep: bool = False) -> Iterator[tuple[slice, Values]]:
+        """Flat bounds on the value of taking the step, for slices of the boxes' first dimension."""
+        keep = keep and not self.scheme.problem.is_cut_short(step)
+        for rows, slab in boxes.slabs(self.scheme.chunk):
+            placed = self._kept.get((boxes, rows.start)) if keep else None
+            if placed is None:
+                placed = self._place(slab, step)
+                if keep and self._room > 0:
+                    self._kept[boxes, rows.start] = placed
+                    self._room -= self.scheme.image_bytes * math.prod(slab.shape)
+            yield rows, self._combine(self._look_up(field, placed, step))
+
+    def _place(self, boxes: Boxes, step: int) -> _Placed:
+        scheme = self.scheme
+        motion = Motion.of(scheme.problem, scheme.branches, boxes, step, self.budget)
+        image = motion.image(affine=scheme.is_second_order, substeps=scheme.substeps)
+        reward = motion.reward(affine=scheme.is_second_order) if self.payoff.gain else None
+        if reward and reward.affine:  # the views would keep all the forms alive
+            reward = reward._replace(affine=type(reward.affine)(*(part.copy() for part in reward.affine)))
+        return _Placed(
+            self._first.locate(image.low, image.high),
+            self._second.locate(image.affine) if self._second and image.affine else None,
+            endings(image.fates, np.ones(1, bool)) if image.fates else None,
+            reward,
+        )
+
+    def _look_up(self, field: Field, placed: _Placed, step: int) -> Values:
+        values = Values(*self._first.extremes(field.first, placed.first, self.budget))
+        if self._second and placed.second and field.second is not None:
+            values = self._second.improve(field.second, placed.second, values, self.budget)
+        if placed.endings is not None:
+            if self.scheme.problem.is_cut_short(step):
+                values.lower[:] = values.upper[:] = self.payoff.final
+            self.payoff.settle(values, placed.endings)
+        if placed.reward:
+            _earn(values, placed.reward, self.payoff.gain)
+        return values
+
+    def _combine(self, values: Values) -> Values:
+        """Sum over the pieces first, as the disturbance is chosen before the noise is known."""
+        branches = self.scheme.branches
+        if branches.count == 1 and not branches.lost:
+            return values
+        lower, upper = (side.reshape(*branches.shape, -1) for side in (values.lower, values.upper))
+        planes, (least, most), rounding = values.planes, branches.masses, (branches.shape[1] + 8) * EPS
+        if branches.shape[1] > 1 or branches.lost:
+            lower = np.einsum("cpn,p->cn", lower, least) * (1 - rounding)
+            # A product that underflows must not pass for a proved 0.
+            lost = branches.lost + 1e-250 * upper.any(axis=1)
+            upper = np.minimum((np.einsum("cpn,p->cn", upper, most) + lost) * (1 + rounding), 1)
+        else:
+            lower, upper = lower[:, 0], upper[:, 0]
+        lower = lower[: branches.covers].min(axis=0) if self.payoff.gain else lower.max(axis=0)
+        upper = upper[: branches.covers].max(axis=0)
+        if planes is not None:
+            parts = planes.reshape(2, -1, branches.count, len(lower))
+            planes = np.einsum("stpn,sp->stn", parts, branches.masses)
+            error = rounding * np.einsum("stpn,p->sn", np.abs(parts), most) + 1e-250
+            planes[0, 0] -= error[0]
+            planes[1, 0] += error[1] + branches.lost * (1 + rounding)
+            tilt = np.abs(planes[:, 1:]).sum(axis=1) + 2 * error
+            lower, upper = np.maximum(lower, planes[0, 0] - tilt[0]), np.minimum(upper, planes[1, 0] + tilt[1])
+        return Values(lower, upper, planes)
+
+
+def _earn(values: Values, reward: Image, gain: float) -> None:
+    """Add the step's reward. The true value stays in [0, 1], so the rounding errors are absolute."""
+    low, high = np.clip(gain * reward.low[:, 0], -1, 1), np.clip(gain * reward.high[:, 0], -1, 1)
+    np.clip(values.lower + low - 4 * EPS, 0, 1, out=values.lower)
+    np.clip(values.upper + high + 4 * EPS, 0, 1, out=values.upper)
+    if values.planes is not None and (form := reward.affine):
+        usable = gain * form.remainder[:, 0] < 0.5 * (high - low)
+        centre, error = gain * form.centre[:, 0], gain * form.remainder[:, 0]
+        rounding = 8 * EPS * (np.abs(values.planes).sum(axis=1) + 2 + gain * np.abs(form.slopes[:, 0]).sum(axis=1))
+        values.planes[0, 0] += np.where(usable, centre - error, low) - rounding[0]
+        values.planes[1, 0] += np.where(usable, centre + error, high) + rounding[1]
+        values.planes[:, 1:] += np.where(usable, gain * form.slopes[:, 0].T, 0.0)
