@@ -9,7 +9,7 @@ class ScenarioError(ValueError):
 
     def __init__(self, message: str, place: str | None = None) -> None:
         super().__init__(f"{place}: {message}" if place else message)
-        self.place = place
+        self.problem, self.place = message, place
 
 
 class UnsupportedError(ScenarioError):

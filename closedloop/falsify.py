@@ -1,5 +1,6 @@
 """The `Falsify` method: a search over starts and disturbances for a run that fails."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,11 +14,12 @@ from closedloop.method import Budget, Claim, Finding, Method, Witness, whole_set
 from closedloop.noise import Gaussian
 from closedloop.scenario import Scenario
 from closedloop.simulate import switching_disturbances
-from closedloop.step import disturbance_box, periods
+from closedloop.step import disturbance_box
 from closedloop.witness import Trials, confirm, confirm_patiently, with_period
 
 _ROUNDS, _PATIENCE = 30, 4
 _BLOCKS = 64
+_UNCONFIRMED = "A simulated run fails, but that is not proved: it grazes the set, is undefined, or is too unstable."
 _MOST_VALUES = 1 << 23
 """In the signals of one batch."""
 
@@ -33,6 +35,8 @@ class Falsify(Method):
     name: ClassVar[str] = "falsify"
     claim: ClassVar[Claim] = Claim.PROVED
 
+    takes_unbounded: ClassVar[bool] = True
+
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -42,21 +46,21 @@ class Falsify(Method):
         """With `suspects`, the search sets out from those starts."""
         if not is_noiseless(scenario):
             raise UnsupportedError("a witness is a run of a loop without noise. Use another method.")
+        if scenario.property.unbounded and scenario.property.reach:
+            raise UnsupportedError("no finite run shows that `reach` is never entered. Give a finite `horizon`.")
         search = _Search(with_period(scenario), np.random.default_rng(self.seed), budget)
         for witness in search.rounds(suspects):
             if witness:
                 yield Finding(1.0, 1.0, self.claim, start=tuple(witness.states[0].tolist()), witness=witness)
                 return
-            limit = (
-                "A simulated run fails, too narrowly to prove." if search.unconfirmed else "No failing run was found."
-            )
+            limit = _UNCONFIRMED if search.unconfirmed else "No failing run was found."
             yield Finding(0.0, 1.0, self.claim, limit, details={"runs": search.runs})
 
 
 class _Search:
     def __init__(self, scenario: Scenario, generator: np.random.Generator, budget: Budget) -> None:
         self.scenario, self.generator, self.budget = scenario, generator, budget
-        self.steps = sum(1 for _ in periods(scenario))
+        self.steps = math.ceil(scenario.property.horizon / (scenario.loop.period or 1))
         self.box = disturbance_box(scenario.loop)
         self.size = len(scenario.loop.states)
         most = _MOST_VALUES // max(self.steps * len(self.box[0]), 1)
@@ -68,7 +72,7 @@ class _Search:
         starts = scenario.initial.sample(self.population, self.generator) if suspects is None else suspects
         # Enclosing a few runs is quicker than simulating many, and most unsafe loops fail from a corner.
         report("searching for a failing run", 0)
-        yield confirm(scenario, self._random(starts, 16), self.budget)
+        yield confirm(scenario, self._random(starts, 16), self.budget) if self.steps <= 10_000 else None
 
         trials, best, stale = self._random(starts, self.population), np.inf, 0
         for round_ in range(_ROUNDS):
@@ -98,6 +102,7 @@ class _Search:
             np.empty((count, self.steps, len(self.box[0]))),
         )
         for step in range(self.steps):
+            self.budget.check()
             signals[:, step] = signal()
         return Trials(np.resize(starts, (count, self.size)), np.clip(signals, *self.box))
 

@@ -1,5 +1,6 @@
-"""How much memory a method may plan for."""
+"""How much memory a method may plan for, and how much it took."""
 
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,3 +24,24 @@ def available_memory() -> float:
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:.3g} GB"
+
+
+class PeakMemory:
+    """Watches the process within a `with` block. `added` is the most bytes by which it grew."""
+
+    def __enter__(self) -> "PeakMemory":
+        self.added, self._done = 0, threading.Event()
+        self._before = psutil.Process().memory_info().rss
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._done.set()
+        self._watcher.join()
+
+    def _watch(self) -> None:
+        process, is_last = psutil.Process(), False
+        while not is_last:
+            is_last = self._done.wait(0.02)
+            self.added = max(self.added, process.memory_info().rss - self._before)

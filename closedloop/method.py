@@ -3,11 +3,11 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.scenario import Scenario
 
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 Progress = Callable[[str, float], None]
 """Told the name of the work at hand, and the share of it that is done."""
 
@@ -32,9 +34,20 @@ class OutOfTime(Exception):
 class Budget:
     """The deadline and the progress callback. Methods check it about every 0.1 s."""
 
+    workers = 1
+    """How many items `map` works on at once."""
+
     def __init__(self, seconds: float | None = None, progress: Progress | None = None) -> None:
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
         self._progress = progress
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def map(self, function: Callable[[Item, "Budget"], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        """Independent pieces of work, which a cluster may share. The function and the items must pickle."""
+        return [function(item, self) for item in items]
 
     def check(self) -> None:
         if time.monotonic() >= self._deadline:
@@ -89,6 +102,8 @@ class Method(ABC):
     takes_control: ClassVar[bool] = False
     """Whether the method can choose a scenario's free `control`."""
     takes_unbounded: ClassVar[bool] = False
+    has_map: ClassVar[bool] = False
+    """Whether `risk_at` is cheap enough to draw."""
 
     def check_fit(self, scenario: Scenario) -> None:
         """Refuse the kinds of question that most methods cannot take."""

@@ -41,7 +41,8 @@ class Trials:
 
 
 def with_period(scenario: Scenario) -> Scenario:
-    """The same loop, where continuous feedback has a period for which a disturbance is held."""
+    """The same loop, where continuous feedback has a period for which a disturbance is held, and runs end."""
+    scenario = replace(scenario, property=replace(scenario.property, unbounded=False))
     if scenario.loop.period or not scenario.property.horizon:
         return scenario
     pieces = _SWITCHES if scenario.loop.disturbance else 1

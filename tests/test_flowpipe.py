@@ -210,3 +210,39 @@ def test_reference_verdicts(path):
         runs = runs_from(scenario, scenario.initial.sample(40, np.random.default_rng(0)), record=True)
         for run in range(runs.states.shape[1]):
             assert_in_tube(tube, runs.times, runs.states[:, run])
+
+
+@pytest.mark.parametrize(("equation", "initial"), [("max(x - 0.4, 0)", [0.9, 1]), ("x + 1", 0)])
+def test_a_state_without_noise_on_a_face_has_all_of_its_mass_there(equation, initial):
+    scenario = scenario_of(
+        {"x": equation, "y": "y"}, {"x": initial, "y": 0}, 3, std={"y": 0.1}, avoid="x <= 0", max_risk=0.6
+    )
+    assert verify(scenario, Flowpipe()).risk.upper == 1
+
+
+@pytest.mark.parametrize(("push", "verdict"), [(0.03, "safe"), (0.09, "unsafe")])
+@pytest.mark.parametrize(("kind", "equation"), [("next", "x + 0.1"), ("rate", "0.1")])
+def test_runs_may_arrive_at_different_times(kind, equation, push, verdict):
+    extra = {"disturbance": {"x": [-push, push]}}
+    scenario = scenario_of(
+        {"x": equation}, {"x": [0, 0.5]}, 30, kind=kind, reach={"x": [1, 1.2]}, avoid="x >= 1.3", extra=extra
+    )
+    assert verify(scenario).verdict == verdict
+
+
+def test_correlated_noise_keeps_its_direction():
+    extra = {"noise": {"x, y": {"cov": [[0.04, 0.035], [0.035, 0.04]]}}}
+    stay = {"set": "x - y <= 0.5", "during": [2, 2]}
+    scenario = scenario_of({"x": "x", "y": "y"}, {"x": 0, "y": 0}, 2, stay=stay, max_risk=1e-3, extra=extra)
+    truth = norm.sf(0.5 / np.sqrt(0.02))
+    assert truth <= verify(scenario, Flowpipe()).risk.upper <= truth + 1e-4
+
+
+def test_a_limit_of_one_still_gives_the_whole_tube():
+    tube = verify(scenario_of({"x": "x"}, {"x": 0}, 60, std={"x": 0.1}, avoid="x >= 0.3", max_risk=1), Flowpipe()).tube
+    assert np.all(tube.low <= tube.high)
+
+
+@pytest.mark.parametrize(("question", "verdict"), [({"reach": "x >= 5"}, "safe"), ({"avoid": "x >= 5"}, "unsafe")])
+def test_for_all_time(question, verdict):
+    assert verify(scenario_of({"x": "x + 1"}, {"x": [0, 1]}, "unbounded", **question)).verdict == verdict

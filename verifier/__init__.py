@@ -17,21 +17,25 @@ if TYPE_CHECKING:
     from closedloop.method import Claim, Witness
     from closedloop.montecarlo import Simulate
     from closedloop.network import Network
+    from hj import LevelSet
     from verifier.read.network import load_network
     from verifier.result import Result, Risk
     from verifier.scenario import Scenario, load
     from verifier.solve import Interrupted, verify
     from verifier.store import load_result
+    from verifier.study import Comparison, compare, load_comparison, margin, sweep
     from verifier.verdict import Verdict
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Claim",
+    "Comparison",
     "Falsify",
     "Flowpipe",
     "Grid",
     "Interrupted",
+    "LevelSet",
     "Network",
     "Result",
     "Risk",
@@ -41,9 +45,13 @@ __all__ = [
     "UnsupportedError",
     "Verdict",
     "Witness",
+    "compare",
     "load",
+    "load_comparison",
     "load_network",
     "load_result",
+    "margin",
+    "sweep",
     "verify",
 ]
 
@@ -53,6 +61,7 @@ _HOMES = {
     "abstraction.grid": ["Grid"],
     "abstraction.polytope": ["Polytope"],
     "abstraction.invariant": ["Invariant"],
+    "verifier.invariant": ["free_space"],
     "verifier.learn": ["train", "repair"],
     "hj": ["LevelSet"],
     "closedloop.errors": ["ScenarioError", "UnsupportedError"],
@@ -65,6 +74,7 @@ _HOMES = {
     "verifier.scenario": ["Scenario", "load"],
     "verifier.solve": ["Interrupted", "verify"],
     "verifier.store": ["load_result"],
+    "verifier.study": ["Comparison", "compare", "load_comparison", "margin", "sweep"],
     "verifier.verdict": ["Verdict"],
 }
 

@@ -10,6 +10,7 @@ from closedloop.method import Method
 
 if TYPE_CHECKING:
     from verifier.result import Result
+    from verifier.scenario import Scenario
 
 _METHODS = {
     "grid": ("abstraction.grid:Grid", "verifier.grid:GridResult"),
@@ -21,6 +22,14 @@ _METHODS = {
     "simulate": ("closedloop.montecarlo:Simulate", "verifier.result:Result"),
 }
 """Each method's class, and that of its results."""
+
+
+NAMES = tuple(_METHODS)
+
+
+def preferred_method(scenario: "Scenario", name: str) -> Method:
+    """With the settings that the scenario's file gives it."""
+    return scenario.methods.get(name) or make_method(name, {})
 
 
 def make_method(name: str, settings: Mapping[str, Any]) -> Method:

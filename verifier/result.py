@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from verifier.scenario import Scenario
 from verifier.verdict import Verdict, round_outward
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 FORMAT = 1
@@ -116,6 +118,20 @@ class Result:
 
         return draw(self)
 
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the picture's main panel on matplotlib axes, by default pyplot's current ones."""
+        from matplotlib import pyplot
+
+        axes = axes or pyplot.gca()
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            self._draw_on(axes)
+        return axes
+
+    def _draw_on(self, axes: Axes) -> None:
+        from verifier.report.runs import draw_main_view
+
+        draw_main_view(axes, self)
+
     def plot_runs(self, *views: Sequence[str]) -> Figure:
         """Sample runs, the sets, and any tube or witness. A view is two states, such as ("x", "y"), or ("t", "x")."""
         from verifier.report.runs import draw_runs
@@ -127,6 +143,11 @@ class Result:
         from verifier.store import save_result
 
         save_result(self, Path(folder), picture)
+
+    def _repr_html_(self) -> str:
+        from verifier.report.page import render_result
+
+        return render_result(self)
 
     def __repr__(self) -> str:
         lower, upper = round_outward(*self.risk, self.scenario.property.max_risk)

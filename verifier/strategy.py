@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.falsify import Falsify, is_noiseless
 from closedloop.method import Budget, Claim, Finding, Method
-from verifier.methods import make_method
+from verifier.methods import preferred_method
 from verifier.scenario import Scenario
 
 _HEAD_START = 4, 3.0
@@ -48,7 +48,7 @@ class Strategy:
     def run(self) -> None:
         if self._named:
             named = self._start(self._named, required=True)
-            if not self._named.seeks_proof:
+            if not self._named.seeks_proof or self.scenario.loop.control:
                 self._take_turns([named])
                 return
             while not named.is_over:
@@ -69,7 +69,7 @@ class Strategy:
         return name not in self.scenario.methods
 
     def _preferred(self, name: str) -> Method:
-        return self.scenario.methods.get(name) or make_method(name, {})
+        return preferred_method(self.scenario, name)
 
     def _start(self, method: Method, required: bool = False) -> Attempt:
         def findings() -> Iterator[Finding]:

@@ -4,22 +4,25 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from abstraction.flowpipe.mass import mass
 from abstraction.flowpipe.randomness import Randomness
-from closedloop.arrays import Floats
+from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.cover import Cover
 from closedloop.flow import Flow
 from closedloop.method import Budget
 from closedloop.rounding import EPS
 from closedloop.scenario import Scenario
+from closedloop.sets import Box, Region, Timed, Union
 from closedloop.step import disturbance_box, periods
 from closedloop.substep import Substep, linearise
 from closedloop.zonotope import Corners, radius
 
+BATCH = 256
 _FRAMES = 200
 _PROBE_EVERY = 8
 
@@ -38,46 +41,65 @@ def frame_times(scenario: Scenario) -> Floats:
     return np.linspace(0, int(horizon) + 1, min(int(horizon) + 1, 5 * _FRAMES) + 1)
 
 
-class Pass:
-    """Bounds on the risk from each box of starts, and what was learned about how to narrow them.
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Bounds on the risk from each box of starts, and what was learned about how to narrow them."""
 
-    A box is given up once its risk passes `target`.
-    """
+    risk: Floats
+    stopped: Floats
+    """When each box was given up."""
+    lost: Bools
+    too_fast: Bools
+    influence: Floats
+    """(boxes, states): how much each axis of the start fed the errors."""
+    tube: Floats
+    """(boxes, 2, frames, states): minus the low corner, and the high one."""
+    errors: Floats
+    """(boxes, 2): about the shares of the sets' size that come from the substeps' length, and from their own width."""
 
+
+def carry(
+    scenario: Scenario, starts: Corners, effort: Effort, randomness: Randomness, target: float, budget: Budget
+) -> Outcome:
+    """A box is given up once its risk passes `target`."""
+    parts = max(-(-len(starts[0]) // BATCH), min(budget.workers, len(starts[0]) // 8))
+    batches = list(zip(*(np.array_split(corner, parts) for corner in starts), strict=True))
+    outcomes = budget.map(partial(_carry_batch, scenario, effort, randomness, target), batches)
+    return Outcome(
+        *(np.concatenate(arrays) for arrays in zip(*(vars(outcome).values() for outcome in outcomes), strict=True))
+    )
+
+
+def _carry_batch(
+    scenario: Scenario, effort: Effort, randomness: Randomness, target: float, starts: Corners, budget: Budget
+) -> Outcome:
+    with np.errstate(all="ignore"):
+        return _Pass(scenario, starts, effort, randomness, target, budget).run()
+
+
+class _Pass:
     def __init__(
         self, scenario: Scenario, starts: Corners, effort: Effort, randomness: Randomness, target: float, budget: Budget
     ) -> None:
         self._scenario, self._effort, self._randomness, self._target = scenario, effort, randomness, target
         count, size = starts[0].shape
         self._flow = Flow(scenario, starts, budget, order=effort.order, reserved=randomness.symbols)
-        self._spent = np.zeros(count)
-        self._frames = frame_times(scenario)
-        self.risk = np.ones(count)
-        self.stopped = np.full(count, float(scenario.property.horizon))
-        """When each box was given up."""
-        self.lost, self.too_fast = np.zeros((2, count), bool)
-        self.influence = np.zeros((count, size))
-        """How much each axis of the start widened the sets."""
-        self.tube = np.full((2, len(self._frames) - 1, count, size), -np.inf)
-        """Minus the low corner, and the high one, in each frame."""
+        self._spent, self._frames = np.zeros(count), frame_times(scenario)
         self._errors, self._bulge, self._extent = np.zeros((2, size)), np.zeros(size), np.full(size, 1e-100)
-        with np.errstate(all="ignore"):
-            self._run()
-
-    @property
-    def error_from_time(self) -> float:
-        """About the share of the sets' size that shorter substeps would take away."""
-        return self._share(self._errors[0] + self._bulge)
-
-    @property
-    def error_from_size(self) -> float:
-        """The same for the plant's nonlinearity over the sets themselves."""
-        return self._share(self._errors[1])
+        self._out = Outcome(
+            np.ones(count),
+            np.full(count, float(scenario.property.horizon)),
+            np.zeros(count, bool),
+            np.zeros(count, bool),
+            np.zeros((count, size)),
+            np.full((count, 2, len(self._frames) - 1, size), -np.inf),
+            np.zeros((count, 2)),
+        )
 
     def _share(self, errors: Floats) -> float:
         return float(np.mean(np.minimum(errors / (self._extent + 1e-6 * self._extent.max()), 1)))
 
-    def _run(self) -> None:
+    def run(self) -> Outcome:
         flow, question = self._flow, self._scenario.property
         for cover in self._covers():
             pieces, spent = flow.pieces, self._spent[flow.pieces]
@@ -87,15 +109,35 @@ class Pass:
             over = np.zeros(len(pieces), bool)
             if question.reach and cover.start == cover.end:
                 short = mass(question.reach, False, cover, self._randomness)
-                self.risk[pieces] = np.minimum(self.risk[pieces], (spent + short) * (1 + 2 * EPS))
+                self._out.risk[pieces] = np.minimum(self._out.risk[pieces], (spent + short) * (1 + 2 * EPS))
                 over = short == 0
+                self._drop_arrivals(question.reach, cover.time)
             self._draw(cover)
             given_up = ~over & (spent > self._target)
             if given_up.any():
-                self.stopped[pieces[given_up]], self.lost[pieces[given_up]] = float(cover.start), cover.lost[given_up]
+                self._out.stopped[pieces[given_up]], self._out.lost[pieces[given_up]] = (
+                    float(cover.start),
+                    cover.lost[given_up],
+                )
             self._ended = over | given_up
         if not question.reach:
-            self.risk[flow.pieces] = np.minimum(self._spent[flow.pieces], 1)
+            self._out.risk[flow.pieces] = np.minimum(self._spent[flow.pieces], 1)
+        self._out.errors[:] = self._share(self._errors[0] + self._bulge), self._share(self._errors[1])
+        return self._out
+
+    def _drop_arrivals(self, region: Region, time: Fraction) -> None:
+        """Where a box lies in a box of `reach` but for one face, only what is beyond that face goes on."""
+        if isinstance(region, Timed):
+            self._drop_arrivals(region.at(time), time)
+        elif isinstance(region, Union):
+            for member in region.members:
+                self._drop_arrivals(member, time)
+        elif isinstance(region, Box):
+            low, high = self._flow.low[:, : self._flow.size], self._flow.high[:, : self._flow.size]
+            under, over = low < region.low, high > region.high
+            one_face = (under.sum(axis=1) + over.sum(axis=1) == 1)[:, None]
+            np.minimum(high, region.low, out=high, where=one_face & under)
+            np.maximum(low, region.high, out=low, where=one_face & over)
 
     def _covers(self) -> Iterator[Cover]:
         """Between two covers, the sets in `_ended` are dropped."""
@@ -134,10 +176,9 @@ class Pass:
         per_frame = (len(self._frames) - 1) / (self._frames[-1] or 1)
         slack = 1e-9 if self._scenario.loop.continuous else -1e-9
         first, last = max(int(float(cover.start) * per_frame - slack), 0), float(cover.end) * per_frame + 1e-9
-        frames, low_and_high = slice(first, math.floor(last) + 1), np.array([cover.low, cover.high]).mT
-        low_and_high[0] *= -1
-        pieces = self._flow.pieces
-        self.tube[:, frames, pieces] = np.maximum(self.tube[:, frames, pieces], low_and_high[:, None])
+        cells = self._flow.pieces, slice(None), slice(first, math.floor(last) + 1)
+        corners = np.array([np.negative(cover.low), cover.high]).transpose(2, 0, 1)
+        self._out.tube[cells] = np.maximum(self._out.tube[cells], corners[:, :, None])
 
     def _weigh(self) -> None:
         flow = self._flow
@@ -147,7 +188,7 @@ class Pass:
         shares = np.abs(generators[..., : flow.size]) / radii
         # A row matters as far as it is made of errors, and not of the start's own image.
         weights = np.maximum(1 - 1e-6 - shares.sum(axis=2, keepdims=True), 0)
-        self.influence[flow.pieces] += np.nan_to_num((shares * weights).sum(axis=1))
+        self._out.influence[flow.pieces] += np.nan_to_num((shares * weights).sum(axis=1))
 
     def _blame_motion(self, step: Substep, time: Fraction) -> None:
         """Note the sets that were given up only because they sweep far more than their size in one substep."""
@@ -155,7 +196,7 @@ class Pass:
         low, high = step.low[rows, :size], step.high[rows, :size]
         swept = np.any(step.tube_high[rows] - step.tube_low[rows] > 2 * (high - low) + 1e-9, axis=1)
         passes = ~self._scenario.property.fates(Boxes.between(low, high), time).may_fail
-        self.too_fast[self._flow.pieces[rows]] = swept & passes
+        self._out.too_fast[self._flow.pieces[rows]] = swept & passes
 
     def _probe(self, step: Substep, length: float) -> None:
         """Compare a few sets' errors with those that they would have if they did not move."""

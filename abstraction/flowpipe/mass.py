@@ -46,7 +46,8 @@ def _faces(region: Region, inside: bool, cover: Cover, randomness: Randomness) -
     if not randomness.symbols:
         return list(np.where(margin > 0, 0.0, 1.0).T)
     z = np.nan_to_num(randomness.reach * margin / spread, nan=-np.inf)
-    return list(normal_tail(z - 4 * EPS * np.abs(z))[1].T)
+    # `spread` is only an upper bound, which says nothing of a face that the set has reached already.
+    return list(np.where(margin > 0, normal_tail(z * (1 - 4 * EPS))[1], 1.0).T)
 
 
 def _half_spaces(region: Region, covering: bool, size: int) -> tuple[Floats, Floats]:
@@ -56,7 +57,8 @@ def _half_spaces(region: Region, covering: bool, size: int) -> tuple[Floats, Flo
         return normals[np.isfinite(offsets)], offsets[np.isfinite(offsets)]
     from closedloop.polygon import Polygon
 
-    assert isinstance(region, Polygon)
+    if not isinstance(region, Polygon):
+        return np.empty((0, size)), np.empty(0)
     planar, offsets = region.half_planes(covering)
     normals = np.zeros((len(planar), size))
     normals[:, region.axes] = planar

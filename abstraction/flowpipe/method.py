@@ -7,17 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from abstraction.flowpipe.carry import Effort, Pass, frame_times
+from abstraction.flowpipe.carry import BATCH, Effort, Outcome, carry, frame_times
 from abstraction.flowpipe.randomness import Randomness
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
+from closedloop.errors import UnsupportedError
 from closedloop.initial import START
 from closedloop.method import Budget, Claim, Finding, Method
 from closedloop.scenario import Scenario
 from closedloop.step import first_substep
 from closedloop.zonotope import Corners
 
-_BATCH, _SMALL_BATCH = 256, 16
+_SMALL_BATCH = 16
 _MOST_PIECES = 500_000
 _ORDER, _MOST_ORDER = 20, 320
 _MOST_SUBSTEPS = 200_000
@@ -34,7 +35,11 @@ class Flowpipe(Method):
     name: ClassVar[str] = "flowpipe"
     claim: ClassVar[Claim] = Claim.PROVED
 
+    takes_unbounded: ClassVar[bool] = True
+
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
+        if scenario.property.unbounded and not scenario.property.reach:
+            raise UnsupportedError("a flowpipe covers all time only if runs end in `reach`. Give a finite `horizon`.")
         search = _Search(scenario, budget)
         while not search.is_over:
             search.advance()
@@ -44,8 +49,8 @@ class Flowpipe(Method):
         effort, randomness = Effort(first_substep(scenario), _ORDER), _randomness(scenario)
         if substeps := finding.details.get("substeps"):
             effort = replace(effort, substep=scenario.property.horizon / int(str(substeps)))
-        batches = np.split(points, range(_BATCH, len(points), _BATCH))
-        risks = [Pass(scenario, (part, part), effort, randomness, 0.999, Budget()).risk for part in batches]
+        batches = np.split(points, range(BATCH, len(points), BATCH))
+        risks = [carry(scenario, (part, part), effort, randomness, 0.999, Budget()).risk for part in batches]
         return np.zeros(len(points)), np.concatenate(risks)
 
 
@@ -79,18 +84,20 @@ class _Search:
 
     def advance(self) -> None:
         self.budget.report("flowpipe", 1 - float(self.share.sum()))
-        rest = max(len(self.low) - _BATCH, 0)
+        rest = max(len(self.low) + len(self.probes) - BATCH * self.budget.workers, 0)
         low, high, count = self.low[rest:], self.high[rest:], len(self.low) - rest
         starts = np.vstack([low, self.probes]), np.vstack([high, self.probes])
-        limit = 0.999 if self.target is None or (self.randomness.symbols and count <= _SMALL_BATCH) else self.target
-        run = Pass(self.scenario, starts, self.effort, self.randomness, min(limit, 0.999), self.budget)
+        # A small batch is carried on past the limit, for the sake of a useful bound.
+        patient = self.target is None or (self.randomness.symbols and count <= _SMALL_BATCH)
+        limit = math.inf if self.target == 1 else max(self.target or 0, 0.999 if patient else 0)
+        run = carry(self.scenario, starts, self.effort, self.randomness, limit, self.budget)
         self.tried += count
         risk, probe_risk = np.minimum(run.risk[:count], self.risk[rest:]), run.risk[count:]
         # With no limit to meet, the aim is a bound near that of the worst single start.
         target = min(1.2 * probe_risk.max(initial=0) + 1e-9, 0.999) if self.target is None else self.target
         done = run.risk[:count] <= target
         self.proved, self.proved_risk = self.proved + int(done.sum()), risk.max(where=done, initial=self.proved_risk)
-        self.tube = np.maximum(self.tube, run.tube[:, :, :count][:, :, done].max(axis=2, initial=-np.inf))
+        self.tube = np.maximum(self.tube, run.tube[:count][done].max(axis=0, initial=-np.inf))
 
         failed = np.flatnonzero(~done)
         failed = failed[np.lexsort((risk[failed], -run.stopped[failed]))]  # the worst go last, and come back first
@@ -116,24 +123,25 @@ class _Search:
             self.obstacle, self.is_over = f"The flowpipe gave up after {self.tried:,} pieces of the initial set.", True
         self.is_over |= not len(self.low)
 
-    def _adapt(self, run: Pass, failed: np.ndarray) -> int:
+    def _adapt(self, run: Outcome, failed: np.ndarray) -> int:
         """Raise the effort if that is what the errors ask for. Returns how often to halve the failed boxes."""
         horizon, stuck = self.scenario.property.horizon, len(self.suspects) > 0
         when = "cannot be enclosed after" if run.lost[failed[-1]] else "cannot show the property at"
         self.obstacle = f"The flowpipe {when} time {run.stopped[failed[-1]]:.4g}."
+        from_time, from_size = run.errors.mean(axis=0).tolist()
         can_shorten = self.scenario.loop.continuous and horizon / self.effort.substep < _MOST_SUBSTEPS
         coarse = (run.lost | run.too_fast)[len(run.lost) - len(self.probes) :].any()
         if stuck:
-            shorten = can_shorten and (coarse or run.error_from_time > 0.002)
+            shorten = can_shorten and (coarse or from_time > 0.002)
             if not shorten and self.effort.order >= _MOST_ORDER:
                 self.obstacle += " That is so even from a single start, so splitting cannot help."
                 self.is_over = True
             self.effort = Effort(self.effort.substep / (2 if shorten else 1), min(2 * self.effort.order, _MOST_ORDER))
             return 0
         too_fast = len(failed) > _SMALL_BATCH and run.too_fast[failed].mean() > 0.5
-        if can_shorten and (too_fast or run.error_from_time > max(0.03, 0.3 * run.error_from_size)):
+        if can_shorten and (too_fast or from_time > max(0.03, 0.3 * from_size)):
             self.effort = replace(self.effort, substep=self.effort.substep / 2)
-            self.waited = not self.waited and run.error_from_time > 2 * run.error_from_size + 0.1
+            self.waited = not self.waited and from_time > 2 * from_size + 0.1
             if self.waited:
                 return 0
         # A few sets cost hardly less than a small batch.

@@ -10,7 +10,6 @@ from statistics import NormalDist
 import numpy as np
 
 from closedloop.arrays import Floats
-from closedloop.errors import UnsupportedError
 from closedloop.flow import Flow
 from closedloop.noise import Discrete, Gaussian, Uniform
 from closedloop.rounding import EPS, UNDERFLOW, tail_bounds
@@ -32,8 +31,8 @@ class Randomness:
                 self._low[row], self._high[row] = noise.low, noise.high
             elif isinstance(noise, Discrete):
                 self._low[row], self._high[row] = min(noise.values), max(noise.values)
-            else:
-                raise UnsupportedError(f"the flowpipe cannot take the kind of noise on `{name}`. Use grid.")
+            elif name == noise.names[0]:
+                columns.append(np.eye(len(names))[:, [names.index(other) for other in noise.names]] @ noise.factor)
         factor = np.hstack(columns)
         self.symbols = self._size + factor.shape[1] if factor.any() else 0
         # A step bounds each new draw, each symbol after compression, and each state's own Gaussian part.
@@ -41,7 +40,7 @@ class Randomness:
         self.reach = -NormalDist().inv_cdf(max(allowance / (events * max(steps, 1)), 1e-150))
         self.tail = events * tail_bounds(self.reach)[1] if self.symbols else 0.0
         """Charged at each step."""
-        self._factor = factor * self.reach * (1 + 2 * EPS)
+        self._factor = factor * self.reach
         self.columns = slice(1 + self._size, 1 + self._size + self.symbols)
 
     def draw(self, flow: Flow) -> None:
@@ -89,8 +88,8 @@ class Randomness:
         if factor.any():
             block = flow.zonotopes[:, rows, self.columns.start + self._size : self.columns.stop]
             block += factor
-            reach = radius(factor)
-            flow.widen(rows, EPS * radius(block) + 2 * EPS * reach)
+            reach = radius(factor) * (1 + 4 * EPS)  # the factor is right to 3 ulp
+            flow.widen(rows, EPS * radius(block) + 4 * EPS * reach)
             least, most = outward(flow.low[:, rows] - reach, flow.high[:, rows] + reach)
             np.copyto(flow.low[:, rows], least, where=reach > 0)
             np.copyto(flow.high[:, rows], most, where=reach > 0)

@@ -25,6 +25,10 @@ Overrides = Annotated[
 ]
 
 
+MethodName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="grid, flowpipe, falsify, polytope, levelset, invariant or simulate.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to share the work.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.", show_default=False)]
 
 
@@ -45,6 +49,10 @@ def exit_statuses() -> Iterator[None]:
 
 
 def load_scenario(file: Path, overrides: list[str] | None) -> "verifier.Scenario":
+    return verifier.load(file, set=parse_overrides(overrides))
+
+
+def parse_overrides(overrides: list[str] | None) -> dict[str, object]:
     from verifier.read.document import parse_yaml
 
     entries = {}
@@ -53,7 +61,7 @@ def load_scenario(file: Path, overrides: list[str] | None) -> "verifier.Scenario
         if not value.strip():
             raise ScenarioError(f"`--set {override}` has no value. Write KEY=VALUE, or KEY=null to remove an entry.")
         entries[key] = parse_yaml(value, f"--set {key}")
-    return verifier.load(file, set=entries)
+    return entries
 
 
 @contextmanager

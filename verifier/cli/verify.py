@@ -11,7 +11,9 @@ from verifier.cli.common import (
     INTERRUPTED,
     VERDICT_STATUS,
     File,
+    MethodName,
     Overrides,
+    Scheduler,
     exit_statuses,
     load_scenario,
     print_table,
@@ -21,9 +23,7 @@ from verifier.cli.common import (
 
 def run(
     file: File,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="grid, flowpipe, falsify, polytope, levelset or simulate.")
-    ] = None,
+    method: MethodName = None,
     overrides: Overrides = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop with the best bounds so far.")] = None,
     out: Annotated[
@@ -31,6 +31,7 @@ def run(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print result.json instead of the table.")] = False,
     exit_zero: Annotated[bool, typer.Option("--exit-zero", help="Exit with 0 on any verdict.")] = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Verify a scenario, and write a result folder.
 
@@ -45,7 +46,7 @@ def run(
         folders.check_replaceable(folder, store.SUMMARY)
         try:
             with show_progress() as progress:
-                result = verifier.verify(scenario, method, timeout=timeout, progress=progress)
+                result = verifier.verify(scenario, method, timeout=timeout, progress=progress, scheduler=scheduler)
             status = 0 if exit_zero else VERDICT_STATUS[result.verdict]
         except verifier.Interrupted as interruption:
             result, status = interruption.result, INTERRUPTED

@@ -1,9 +1,13 @@
 """What all of a result's pictures share."""
 
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+
 import numpy as np
 from matplotlib.figure import Figure
 
-from closedloop.method import Budget
+from closedloop.method import Budget, OutOfTime
 from closedloop.simulate import Runs, simulate, switching_disturbances
 from verifier.result import Result
 from verifier.verdict import round_outward
@@ -28,4 +32,10 @@ def sample_runs(result: Result) -> Runs:
     if result.finding.start:
         starts[:4] = result.finding.start
     signals = switching_disturbances(scenario, _RUNS, generator)
-    return simulate(scenario, starts, generator, signals, Budget(), record=True)
+    for share in (1, Fraction(1, 100), 0):  # a picture is not worth a long wait
+        horizon = scenario.property.horizon * share
+        question = replace(scenario.property, horizon=horizon if scenario.loop.continuous else Fraction(int(horizon)))
+        question = question if share == 1 else replace(question, reach=None)
+        with suppress(OutOfTime):
+            return simulate(replace(scenario, property=question), starts, generator, signals, Budget(2), record=True)
+    raise AssertionError("runs without length take no time")

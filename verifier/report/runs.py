@@ -25,8 +25,7 @@ _TUBE, _WITNESS, _RUN = "#fdba74", "#dc2626", "#0f172a"
 def draw_runs(result: Result, views: Sequence[Sequence[str]] | None = None) -> Figure:
     """Each view names its two axes: states, or `t` first. By default, those that the property is most about."""
     states = result.scenario.loop.states
-    ranked = [states[axis] for axis in _by_importance(result)]
-    views = views or ([sorted(ranked[:2], key=states.index)] if len(ranked) > 1 else []) + [["t", ranked[0]]]
+    views = views or _default_views(result)
     for view in views:
         if len(view) != 2 or view[0] == view[1] or view[1] == "t":
             raise ScenarioError("a view has two axes: two states, or `t` and then a state.")
@@ -40,6 +39,16 @@ def draw_runs(result: Result, views: Sequence[Sequence[str]] | None = None) -> F
             handles |= {str(handle.get_label()): handle for handle in _draw_view(axes, result, runs, view)}
     figure.legend(handles=list(handles.values()), loc="lower center", ncols=8, frameon=False)
     return figure
+
+
+def draw_main_view(axes: Axes, result: Result) -> None:
+    axes.legend(handles=_draw_view(axes, result, sample_runs(result), _default_views(result)[0]), fontsize="small")
+
+
+def _default_views(result: Result) -> list[list[str]]:
+    states, ranked = result.scenario.loop.states, _by_importance(result)
+    plane = [[states[axis] for axis in sorted(ranked[:2])]] if len(states) > 1 else []
+    return [*plane, ["t", states[ranked[0]]]]
 
 
 def _by_importance(result: Result) -> list[int]:

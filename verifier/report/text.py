@@ -54,6 +54,7 @@ def describe_scenario(scenario: Scenario) -> Rows:
             sets = "the domain" if region is domain else "1 set" if count == 1 else f"{count} sets"
             demands.append(f"{verb} {sets}" + " (timed)" * any(isinstance(part, Timed) for part in region.walk()))
     horizon = f"up to time {float(question.horizon):g}" if loop.continuous else f"over {question.horizon} steps"
+    horizon = "for all time" if question.unbounded else horizon
     starts = ["within " * part.is_shaped + _box(loop.states, part.low, part.high) for part in scenario.initial.parts]
     rows = [
         ("scenario", scenario.name),

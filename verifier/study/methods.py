@@ -1,0 +1,104 @@
+"""Every method on the same scenarios."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from closedloop.errors import ScenarioError, suggest
+from closedloop.falsify import is_noiseless
+from closedloop.method import Method, Progress
+from closedloop.noise import Correlated, Discrete, Gaussian, Noise
+from verifier.cluster import Scheduler
+from verifier.methods import NAMES, make_method
+from verifier.scenario import Scenario
+from verifier.study.comparison import Comparison
+from verifier.study.jobs import Job, Runner, Source, scenario_of
+from verifier.study.row import Row
+from verifier.study.variants import changed
+
+_VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {"levelset": ("levelset", {"prove": False})}
+"""Rows that are a method with some settings fixed."""
+_EVERY = (
+    "simulate",
+    "grid",
+    "flowpipe",
+    "falsify",
+    "levelset",
+    "polytope",
+    *(name for name in _VARIANTS if "-" in name),
+)
+_WORST_CASE = ("flowpipe", "falsify", "levelset")
+
+
+def compare(
+    scenarios: Source | Iterable[Source],
+    methods: Sequence[Method | str] | None = None,
+    *,
+    timeout: float | None = 20,
+    sigmas: float | None = 3,
+    out: str | os.PathLike[str] | None = None,
+    scheduler: Scheduler = None,
+    progress: Progress | None = None,
+    command: str = "",
+) -> Comparison:
+    """Run every method, or those given, on scenarios or their files, each for at most `timeout` seconds.
+
+    With no methods given, a noisy scenario also goes to the worst-case methods with its noise cut at `sigmas`
+    standard deviations. With `out`, runs are kept there as they finish, and the report is written at the end.
+    """
+    runner = Runner(timeout, out, scheduler, progress)
+    if sigmas is not None and not 0 <= sigmas < math.inf:
+        raise ScenarioError(f"`sigmas` must be 0 or more, but is {sigmas}.")
+    jobs: list[Job] = []
+    for scenario in map(scenario_of, [scenarios] if isinstance(scenarios, Scenario | str | os.PathLike) else scenarios):
+        jobs += _jobs(scenario, [methods] if isinstance(methods, Method | str) else methods or _EVERY, "")
+        if not methods and sigmas and not is_noiseless(scenario):
+            jobs += _jobs(
+                _cut_noise(scenario, sigmas), _WORST_CASE, f"noise cut at {sigmas:g}σ and chosen by an adversary"
+            )
+    if not jobs:
+        raise ScenarioError("there is nothing to compare. Give one or more scenarios.")
+    comparison = Comparison(runner.run(jobs), command)
+    if out is not None:
+        comparison.save(out)
+    return comparison
+
+
+def _jobs(scenario: Scenario, methods: Iterable[Method | str], variation: str) -> Iterator[Job]:
+    for entry in methods:
+        if isinstance(entry, Method):
+            defaults = asdict(type(entry)())
+            differing = [f"{name}={value}" for name, value in asdict(entry).items() if value != defaults[name]]
+            label, method = " ".join([entry.name, *differing]), entry
+        elif entry in NAMES or entry in _VARIANTS:
+            name, fixed = _VARIANTS.get(entry, (entry, {}))
+            preferred = asdict(scenario.methods[name]) if name in scenario.methods else {}
+            label, method = entry, make_method(name, preferred | fixed)
+        else:
+            raise ScenarioError(
+                f"there is no method `{entry}`. {suggest(str(entry), dict.fromkeys([*NAMES, *_VARIANTS]))}"
+            )
+        yield Job(Row.plan(label, scenario, method, variation=variation), scenario, method)
+
+
+def _cut_noise(scenario: Scenario, sigmas: float) -> Scenario:
+    """The noise as a disturbance. On a `rate` plant, a period's jump is spread over the period."""
+    loop = scenario.loop
+    ranges = {name: list(ends) for name, ends in loop.disturbance.items()}
+    for name, noise in loop.noise.items():
+        scale = float(loop.period or 1) if name in loop.states else 1.0
+        ranges[name] = [
+            old + new / scale for old, new in zip(ranges.get(name, (0, 0)), _ends(name, noise, sigmas), strict=True)
+        ]
+    return changed(scenario, {"noise": None, "disturbance": ranges})
+
+
+def _ends(name: str, noise: Noise, sigmas: float) -> tuple[float, float]:
+    if isinstance(noise, Correlated):
+        index = noise.names.index(name)
+        noise = Gaussian(math.sqrt(noise.covariance[index][index]))
+    if isinstance(noise, Gaussian):
+        return -sigmas * noise.std, sigmas * noise.std
+    return (min(noise.values), max(noise.values)) if isinstance(noise, Discrete) else (noise.low, noise.high)
