@@ -148,3 +148,12 @@ def test_the_manuals_examples_run(tmp_path):
     for text in files:
         (tmp_path / "scenarios" / "example.yaml").write_text(text)
         verifier.load("scenarios/example.yaml")
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in DEMO.parent.glob("*.yaml")))
+def test_each_example_is_listed_and_copied_whole(name, tmp_path):
+    assert name in invoke("examples").stdout
+    assert invoke("examples", name, "--out", "copy").exit_code == 0
+    assert verifier.load(f"copy/{name}.yaml").hashes == verifier.load(DEMO.with_stem(name)).hashes
+    (tmp_path / "copy" / f"{name}.yaml").write_text("mine")
+    assert invoke("examples", name, "--out", "copy").exit_code == 2

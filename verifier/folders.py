@@ -50,6 +50,7 @@ def write_into(folder: Path, fill: Fill, summary_name: str) -> None:
 def write_new(path: Path, content: bytes) -> None:
     """Write a file that does not exist yet."""
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(content)
     except OSError as error:

@@ -160,7 +160,7 @@ def _risk_axis(axes: Axes, result: Result, floor: float) -> None:
     axes.grid(alpha=0.3)
     if limit := result.scenario.property.max_risk:
         axes.axhline(limit, color="black", linestyle="--", linewidth=1)
-        axes.annotate("max_risk", (0.01, limit), xycoords=("axes fraction", "data"), va="bottom", fontsize="small")
+        axes.annotate("max_risk", (1.005, limit), xycoords=("axes fraction", "data"), va="center", fontsize="small")
 
 
 def _floor(results: list[Result]) -> float:
