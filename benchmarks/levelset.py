@@ -133,34 +133,39 @@ def near_front(values):
     return np.abs(values) <= 2 * sum(np.abs(np.gradient(values, axis=axis)) for axis in range(values.ndim))
 
 
-def compare(cases):
-    print(
-        "| Case | Nodes | Precision | Ours, s | Peer, s | Speed-up | Ours, MB | Peer, MB | Largest gap near the front |"
-    )
+def race(case):
+    """A row of the table, and the speed-up."""
+    scenario = case.scenario()
+    in_new_process(run_ours, replace(case, cells=9), 1)  # fills numba's cache
+    seconds, size, start, ours = in_new_process(run_ours, case)
+    domain, horizon = (scenario.domain.low, scenario.domain.high), float(scenario.property.horizon)
+    peer_seconds, peer_size, theirs = in_new_process(run_peer, case, domain, horizon, start)
+    ratio, gap = peer_seconds / seconds, np.abs(ours - theirs)[near_front(theirs)].max()
+    row = f"| {case.name} | {case.cells}^{ours.ndim} | {case.precision} | {seconds:.3g} | {peer_seconds:.3g} "
+    return f"{row}| {ratio:.1f} | {size:.0f} | {peer_size:.0f} | {gap:.1e} |", ratio
+
+
+def compare():
+    print("| Case | Nodes | Precision | Ours, s | Peer, s | Speed-up | Ours, MB | Peer, MB | Gap near the front |")
     print("|---" * 9 + "|")
     ratios = []
-    for case in cases:
-        scenario = case.scenario()
-        in_new_process(run_ours, replace(case, cells=9), 1)  # fills numba's cache
-        seconds, size, start, ours = in_new_process(run_ours, case)
-        domain, horizon = (scenario.domain.low, scenario.domain.high), float(scenario.property.horizon)
-        peer_seconds, peer_size, theirs = in_new_process(run_peer, case, domain, horizon, start)
-        ratios.append(peer_seconds / seconds)
-        gap = np.abs(ours - theirs)[near_front(theirs)].max()
-        print(
-            f"| {case.name} | {case.cells}^{ours.ndim} | {case.precision} | {seconds:.3g} | {peer_seconds:.3g} "
-            f"| {ratios[-1]:.1f} | {size:.0f} | {peer_size:.0f} | {gap:.1e} |",
-            flush=True,
-        )
+    for case in CASES:
+        row, ratio = in_new_process(race, case)  # a child inherits its parent's peak memory, so this one stays small
+        ratios.append(ratio)
+        print(row, flush=True)
     print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.1f}\n")
+
+
+def band_row(case):
+    (whole, *_, exact), (banded, *_, values) = (run_ours(case, 1, band=cells) for cells in (None, 8))
+    changed = f"{((exact <= 0) != (values <= 0)).sum()} of {(exact <= 0).sum():,} inside"
+    return f"| {case.name} | {case.cells}^3 | {whole:.3g} | {banded:.3g} | {changed} |"
 
 
 def band():
     print("| Case | Nodes | Whole grid, s | `band=8`, s | Nodes that change side |\n" + "|---" * 5 + "|")
     for case in (Case("Spiral", 96), Case("Spiral", 160), Case("Air3D", 101)):
-        (whole, *_, exact), (banded, *_, values) = (run_ours(case, 1, band=cells) for cells in (None, 8))
-        changed = f"{((exact <= 0) != (values <= 0)).sum()} of {(exact <= 0).sum():,} inside"
-        print(f"| {case.name} | {case.cells}^3 | {whole:.3g} | {banded:.3g} | {changed} |", flush=True)
+        print(in_new_process(band_row, case), flush=True)
     print()
 
 
@@ -186,6 +191,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    parts = {"compare": partial(compare, CASES), "band": band, "scale": scale}
+    parts = {"compare": compare, "band": band, "scale": scale}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -33,6 +33,10 @@ class Band:
         self._resting = np.zeros_like(self._sides)
         """The side at which a skipped tile stands in every buffer, and 0 for the others."""
 
+    def forget(self) -> None:
+        """Call this once the buffers may differ on skipped tiles."""
+        self._resting[:] = 0
+
     def active_tiles(self, buffers: list[np.ndarray], rewritten: bool) -> Ints:
         """The tiles that a front can touch in one step. `rewritten` says that skipped tiles may have changed."""
         tiles, geometry = self._layout.tiles, self._layout.geometry

@@ -7,6 +7,7 @@ step instead (Fisac, Chen, Tomlin and Sastry, HSCC 2015).
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
@@ -41,6 +42,7 @@ class Front:
         self._reach = Margin(question.reach or NOWHERE, np.inf, self.layout, check)
         self._is_timed = problem.dynamics.uses_time or (problem.backward and question.uses_time)
         self._sees_clock = problem.dynamics.uses_time or question.uses_time
+        self._stops = sorted({problem.horizon, *map(problem.clock, problem.switches)})
         self.elapsed, self.steps = START, 0
         self._band: Band | None = None
         self._swept: np.ndarray | None = None
@@ -75,16 +77,13 @@ class Front:
         if settings.band and (level := band_level(values, settings.band)) < math.inf:
             self._band, self._level = Band(self.layout, level), level
             np.clip(values, -level, level, out=values)
+        self.stepper.calibrate()
         if resume:
             self.elapsed = resume[0]
             np.multiply(resume[1], problem.sign, out=values)
         if not self.can_resume:
             self._swept = values.copy()
         self.stepper.mend_ghosts()
-
-    def write(self, out: np.ndarray) -> None:
-        """The values as users see them: at most 0 in the set."""
-        np.multiply(self.stepper.values if self._swept is None else self._swept, self.problem.sign, out=out)
 
     def initial(self) -> np.ndarray:
         """The initial set's margin."""
@@ -94,17 +93,35 @@ class Front:
         """The margins of `avoid`, `stay` and `reach` at the loop's time."""
         return self._avoid.at(time), self._stay.at(time), self._reach.at(time)
 
-    def advance(self, target: Fraction) -> Iterator[None]:
-        """Step until `elapsed` is the target, with a pause after each step. Steps land on the ends of timed sets."""
-        problem = self.problem
-        switches = (problem.clock(time) for time in problem.switches)
-        for stop in sorted({target, *(switch for switch in switches if self.elapsed < switch < target)}):
-            while self.elapsed < stop:
-                after = self._next_instant(stop, self._longest_step(self.elapsed))
-                if problem.dynamics.uses_time:  # the loop may speed up within the step
-                    after = min(after, self._next_instant(stop, self._longest_step(after)))
-                self._step(after)
-                yield
+    def advance(self, until: Fraction) -> Iterator[None]:
+        """Take the steps that end by then, with a pause after each. Steps land on switches and on the horizon."""
+        while self.elapsed < until:
+            stop = self._stops[bisect_right(self._stops, self.elapsed)]
+            after = self._next_instant(stop, self._longest_step(self.elapsed))
+            if self.problem.dynamics.uses_time:  # the loop may speed up within the step
+                after = min(after, self._next_instant(stop, self._longest_step(after)))
+            if after > until:
+                return
+            self._step(after)
+            self.elapsed, self.steps = after, self.steps + 1
+            if self._swept is not None:
+                np.minimum(self._swept, self.stepper.values, out=self._swept)
+            yield
+
+    def write(self, time: Fraction, out: np.ndarray) -> None:
+        """After `advance(time)`, the values as users see them: at most 0 in the set.
+
+        The last part of the way is a step aside, so that the times that are kept do not change the answer.
+        """
+        if aside := time > self.elapsed:
+            self._step(time)
+        np.multiply(self.stepper.values, self.problem.sign, out=out)
+        if self._swept is not None:
+            np.minimum(out, self._swept, out=out)
+        if aside:
+            self.stepper.undo()
+            if self._band:
+                self._band.forget()
 
     def _next_instant(self, stop: Fraction, longest: float) -> Fraction:
         now = float(self.elapsed)
@@ -138,12 +155,9 @@ class Front:
             tiles,
             self._check,
         )
-        self.elapsed, self.steps = after, self.steps + 1
         if goal or walls:
             self._impose(problem.clock(after), goal, walls)
             self.stepper.mend_ghosts()
-        if self._swept is not None:
-            np.minimum(self._swept, self.stepper.values, out=self._swept)
 
     def _impose(self, time: Fraction, goal: bool, walls: bool) -> None:
         """Runs succeed in the goal, but fail in the walls."""

@@ -34,6 +34,13 @@ def _offset(place: Ints, tile: Ints) -> int:
 
 
 @stencil_formula
+def _clip(value: Real, least: Real, most: Real) -> Real:
+    """Unlike `min` and `max`, this keeps NaN."""
+    raised = least if value < least else value
+    return most if raised > most else raised
+
+
+@stencil_formula
 def _beyond(edge: Real, inner: Real, steps: Real) -> Real:
     rise = steps * abs(edge - inner)
     return edge + rise if edge > 0 else edge - rise
@@ -135,8 +142,8 @@ def run_stage(
     scratch: np.ndarray,
     window: np.ndarray,
 ) -> None:
-    """out = keep·base + (1 − keep)·(source − step·clip(Ĥ(source), least, most)), given those four `numbers`."""
-    step, keep, least, most = numbers[0], numbers[1], numbers[2], numbers[3]
+    """out = keep·base + (1 − keep)·(source − step·clip(Ĥ(source), least, most)), within ±cap."""
+    step, keep, least, most, cap = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
     last, pitch = len(geometry) - 1, geometry[-2, 1]
     for index in range(len(tiles)):
         tile = tiles[index]
@@ -167,9 +174,8 @@ def run_stage(
             _add_term(terms[term], pool, places, tile, scratch, rate)
         kept, old, new = base[start:], source[start:], out[start : start + length]
         for i in range(length):
-            clipped = least if rate[i] < least else most if rate[i] > most else rate[i]  # NaN stays NaN
-            moved = old[i] - step * clipped
-            new[i] = moved + keep * (kept[i] - moved)
+            moved = old[i] - step * _clip(rate[i], least, most)
+            new[i] = _clip(moved + keep * (kept[i] - moved), -cap, cap)
         fill_ghosts(new, geometry[last, 0], geometry[last, 2])
 
 

@@ -69,8 +69,8 @@ class LevelSet(Settings, Method):
                 return
             growth, size = min(2, 8 ** (1 / len(front.nodes.shape))), len(front.nodes.shape)
             shape = tuple(round((count - 1) * growth) + 1 for count in front.nodes.shape)
-            work = math.prod(shape) * front.steps * growth * size * problem.dynamics.cost
-            front = Front(problem, problem.nodes(shape), budget.check)
+            steps, front = front.steps * growth, Front(problem, problem.nodes(shape), budget.check)
+            work = front.layout.size * steps * size * problem.dynamics.cost
             if work > _REFINEMENT_WORK or self._memory(front) > 0.25 * available_memory():
                 stop = "Refinement stopped before the set settled; `cells` sets a finer grid."
                 yield replace(finding, limit=f"{finding.limit} {stop}")
@@ -99,12 +99,15 @@ class LevelSet(Settings, Method):
         watch = (BackwardWatch if problem.backward else ForwardWatch)(front, runs)
         watch.look()
         values = np.empty((len(times), *nodes.shape), self.precision)
-        finding = Finding(0.0, 1.0, self.claim)
+        finding, task = Finding(0.0, 1.0, self.claim), f"level set on {nodes} nodes"
         for kept, time in enumerate(times, start=1):
-            for _ in front.advance(time):
-                budget.report(f"level set on {nodes} nodes", float(front.elapsed / problem.horizon))
-                watch.look()
-            front.write(values[kept - 1])
+            try:
+                for _ in front.advance(time):
+                    budget.report(task, float(front.elapsed) / float(problem.horizon))
+                    watch.look()
+            except UnsupportedError as error:  # the loop sped up with time
+                return replace(finding, limit=f"The level set stops at time {float(front.elapsed):.3g}: {error}"), None
+            front.write(time, values[kept - 1])
             if not np.isfinite(values[kept - 1]).all():
                 advice = "Rescale the states, use float64, or lower `cfl`."
                 return replace(finding, limit=f"The level set overflowed before time {float(time):g}. {advice}"), None

@@ -90,8 +90,8 @@ def _weno_blend(real: Any, gain: Real, a: Real, b: Real, c: Real, d: Real) -> Re
     # The weights go as 1/rough0², 6/rough1² and 3/rough2². A common denominator leaves one division of four.
     without0, without1, without2 = rough1 * rough2, rough0 * rough2, rough0 * rough1
     weight0, weight2 = without0 * without0, without2 * without2
-    total = real(3) * weight2 + ((real(6) * without1) * without1 + weight0)
-    return (weight0 * (ab - bc) + weight2 * (real(1.5) * (bc - cd))) / total
+    share = real(1) / (real(3) * weight2 + ((real(6) * without1) * without1 + weight0))
+    return (weight0 * share) * (ab - bc) + (weight2 * share) * (real(1.5) * (bc - cd))
 
 
 @stencil_kernel

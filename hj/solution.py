@@ -48,7 +48,7 @@ class Solution:
             for _ in front.advance(time):
                 pass
             latest = time, np.empty_like(self.values[0])
-            front.write(latest[1])
+            front.write(time, latest[1])
             self._latest = latest
         return latest[1]
 

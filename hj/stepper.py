@@ -15,7 +15,9 @@ from hj.schemes import GHOSTS, SCHEMES
 
 STAGES = {1: ((0, 0),), 2: ((0, 0), (1, 1 / 2)), 3: ((0, 0), (1, 3 / 4), (1 / 2, 1 / 3))}
 """By order: for each Euler stage, how far into the step it is taken, and the weight that the old values keep."""
-_STEPS_PER_GAIN = 32
+_HEADROOM = 4
+"""Values stay within this many times their first size. Where the flow comes in over an edge they would otherwise grow
+without end, as they do in any loop that a controller keeps stable."""
 
 
 class Stepper:
@@ -26,7 +28,7 @@ class Stepper:
         self.buffers = [self.layout.zeros() for _ in range(min(order + 1, 3))]
         self._scheme, self._stages, self._limits = SCHEMES[scheme].code, STAGES[order], limits
         self._gains = np.ones(len(self.layout.shape), self.layout.dtype)
-        self._steps = 0
+        self._cap = np.inf
         self._local = threading.local()
 
     @property
@@ -34,28 +36,43 @@ class Stepper:
         """A view in the grid's shape. Call `mend_ghosts` after writing to it."""
         return self.layout.interior(self.buffers[0])
 
+    def calibrate(self) -> None:
+        """Call this once, on the first values."""
+        values, largest = self.values, float(np.finfo(self.layout.dtype).max)
+        size = min(max(float(values.max()), -float(values.min()), largest**-0.4), largest**0.9)
+        self._cap = _HEADROOM * size
+        np.clip(values, -size, size, out=values)
+        # WENO5 judges smoothness by slopes, unless their scale would swamp its ε or overflow their eighth power.
+        gains = np.clip(1 / self.layout.nodes.spacing, 1 / size, largest**0.125 / (25 * self._cap))
+        self._gains[self.layout.lead :] = gains**2
+
     def mend_ghosts(self) -> None:
         count, _, periodic = self.layout.geometry[-1]
         fill_ghosts(self.buffers[0][SLACK:-SLACK], count, periodic)
 
     def step(self, length: float, clock: Callable[[float], float], tiles: Ints, check: Callable[[], None]) -> None:
         """Advance the `tiles`. `clock` gives the loop's time at a share of the step."""
-        if self._steps % _STEPS_PER_GAIN == 0:
-            self._choose_gains()
-        self._steps += 1
         layout, hamiltonian = self.layout, self.hamiltonian
         base = source = self.buffers[0]
         item_ns = 0.1 * layout.tile_size * layout.dtype.itemsize * len(layout.shape)
         for stage, (share, keep) in enumerate(self._stages):
             hamiltonian.move_to(clock(share), check)
-            written = 1 + stage % 2
-            numbers = np.array([length, keep, *self._limits], layout.dtype)
+            written = _target(stage)
+            numbers = np.array([length, keep, *self._limits, self._cap], layout.dtype)
             tables = hamiltonian.tables
             fixed = layout.geometry, self._scheme, self._gains, tables.pool, tables.places, hamiltonian.terms
             arguments = *fixed, numbers, base, source, self.buffers[written]
             run_threaded(self._run_tiles, len(tiles), tiles, arguments, item_ns=item_ns, check=check)
             source = self.buffers[written]
-        self.buffers[0], self.buffers[written] = source, base
+        self._swap()
+
+    def undo(self) -> None:
+        """Take back the last step."""
+        self._swap()
+
+    def _swap(self) -> None:
+        last = _target(len(self._stages) - 1)
+        self.buffers[0], self.buffers[last] = self.buffers[last], self.buffers[0]
 
     def _run_tiles(self, start: int, stop: int, tiles: Ints, arguments: tuple[Any, ...]) -> None:
         if not hasattr(self._local, "space"):
@@ -66,7 +83,7 @@ class Stepper:
             self._local.space = space[: rows * width].reshape(rows, width), space[rows * width :]
         run_stage(tiles[start:stop], *arguments, *self._local.space)
 
-    def _choose_gains(self) -> None:
-        """WENO5 judges smoothness by slopes, unless their scale would swamp its ε or overflow float32."""
-        size = max(float(self.buffers[0].max()), -float(self.buffers[0].min()), 1e-15)
-        self._gains[self.layout.lead :] = np.clip(1 / self.layout.nodes.spacing, 1 / size, 1000 / size) ** 2
+
+def _target(stage: int) -> int:
+    """The buffer that a stage fills. The first holds the values from before the step, and the other two take turns."""
+    return 1 + stage % 2

@@ -91,11 +91,24 @@ def test_undefined_dynamics_are_told():
     assert "undefined" in result.reason and result.value_at([[1, 0]]) == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("scenario", "words"),
+    [
+        (flow({"x": "1/(1 - t)"}, {"x": [0, 1]}, 2, [-2, 2]), "stops at time 1: the loop is so fast"),
+        (flow({"x": "1e45"}, {"x": [0, 1e19]}, 1e-26, [-1e20, 1e20]), "overflowed"),
+    ],
+)
+def test_a_breakdown_keeps_the_times_before_it(scenario, words):
+    result = estimate(scenario, 21, precision="float32")
+    assert words in result.reason and "estimate" not in result.finding.details and np.isfinite(result.values).all()
+
+
 def test_a_time_that_was_not_kept_is_solved_for():
     for direction in ("forward", "backward"):
         scenario = flow(TURN, DISC, 2, [-2, 2], reach=DISC)
         few, many = (estimate(scenario, 61, times=times, direction=direction, tube=False) for times in (1, [0.3, 0.7]))
         assert (few.times.tolist(), many.times.tolist()) == ([2], [0.3, 0.7, 2])
+        assert np.array_equal(few.values[-1], many.values[-1])
         for time in (0, 0.1, 0.7, 1.3):
             angle = time if direction == "forward" else -time
             rim = np.outer([0.6, 1.4], [np.cos(angle), np.sin(angle)])

@@ -69,8 +69,7 @@ def test_a_step_equals_the_slow_solvers(shape, scheme):
             0 if tube else -np.inf,
         )
     assert np.abs(expected - result.values[0]).max() > 1e-4
-    # Where the slopes are large beside the values, WENO5's ε is not quite the textbook's.
-    np.testing.assert_allclose(result.values[-1], expected, atol=1e-7 if scheme == "weno5" else 1e-11, rtol=0)
+    np.testing.assert_allclose(result.values[-1], expected, atol=1e-11, rtol=0)
 
 
 @pytest.mark.parametrize(("scheme", "order"), list(zip(SCHEMES, (1, 2, 3, 5), strict=True)))
@@ -167,7 +166,7 @@ def peer_air3d(low, high, start):
 @pytest.mark.skipif(not find_spec("hj_reachability"), reason="hj_reachability is not installed")
 def test_air3d_agrees_with_hj_reachability():
     scenario = verifier.load(ROOT / "scenarios" / "air3d.yaml", set={"property.horizon": 1})
-    result = estimate(scenario, 31, periodic="psi", precision="float32", times=2)
+    result = estimate(scenario, 31, periodic="psi", precision="float32")
     with multiprocessing.get_context("spawn").Pool(1) as pool:  # JAX's threads would endanger later forks
         theirs = pool.apply(peer_air3d, (scenario.domain.low, scenario.domain.high, result.values[0]))
     assert np.abs(result.values[-1] - theirs)[np.abs(theirs) < 1].max() < 1e-4

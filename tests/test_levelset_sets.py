@@ -144,6 +144,15 @@ def test_on_a_periodic_axis_an_interval_is_an_arc():
     assert not verifier.LevelSet(periodic="a").seeks_proof
 
 
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_a_stable_loop_settles_on_its_invariant_set(precision):
+    """All the flow comes in over the edges, for 200 time constants."""
+    scenario = flow({"x": "-5*x", "y": "-5*y"}, "x*x + y*y <= 1", 40, [-2, 2], {"x": [-4, 4], "y": [-4, 4]})
+    result = estimate(scenario, 61, precision=precision)
+    assert result.times[-1] == 40
+    assert_same_set(result.values[-1], np.abs(mesh(result)).max(axis=0) - 0.8, 0.2)
+
+
 def test_six_states():
     names = "abcdef"
     ball = f"{' + '.join(f'{name}**2' for name in names)} <= 1"
