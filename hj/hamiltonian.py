@@ -9,7 +9,7 @@ axis i at |drift_i| + reach_i, the largest speed there. The tables are in cells 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -36,17 +36,20 @@ class Hamiltonian:
             leads, answers, _ = group.choices.shape
             if len(group.moves) > 1 or min(leads, answers) > 1:
                 self._first[group] = len(self._uses)
-                moved = sum(1 << (state + layout.lead) for state in group.moves)
-                terms.append((len(self._uses), moved, leads, answers, group.is_affine))
+                terms.append((len(self._uses), self._bits(group.moves), leads, answers, group.is_affine))
                 stored = 1 if group.is_affine else leads * answers
                 self._uses += [self._axes(group, state) for state in group.moves] * stored
         self.terms = np.array(terms, np.int64).reshape(-1, 5)
         """Each one's first table, the moved axes as bits, both players' choices, and whether one effect is stored."""
+        self.moved_axes = self._bits({state for group in dynamics.groups for state in group.moves})
         self.speed = 0.0
         """The most cells that a front crosses in a unit of time, summed over the axes."""
         self.is_undefined = False
         """Whether the velocity was not finite at some node. It counts as 0 there."""
         self._time: float | None = None
+
+    def _bits(self, states: Iterable[int]) -> int:
+        return sum(1 << (state + self.layout.lead) for state in states)
 
     def _axes(self, group: Group, state: int) -> frozenset[int]:
         return self.dynamics.dependences[state].partners(group.inputs) & self._states

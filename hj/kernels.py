@@ -9,7 +9,7 @@ import numpy as np
 from closedloop.arrays import Ints
 from closedloop.jit import stencil_formula, stencil_kernel
 from hj.layout import LANES, SLACK
-from hj.schemes import GHOSTS, Real, differentiate
+from hj.schemes import GHOSTS, WENO5, Real, advect_weno5, differentiate
 
 SPARE_ROWS = 4
 """Tiles of scratch space that `run_stage` needs, besides one for each axis."""
@@ -135,6 +135,7 @@ def run_stage(
     pool: np.ndarray,
     places: Ints,
     terms: Ints,
+    moved_axes: int,
     numbers: np.ndarray,
     base: np.ndarray,
     source: np.ndarray,
@@ -163,12 +164,15 @@ def run_stage(
                 line, stride = source[start - tile[axis] * stride :], pitch if axis == last - 1 else padded
                 _gather(line, geometry[axis], first, stop, stride, window)
                 values = window
-            mean = scratch[axis, :padded]
-            differentiate(scheme, values, stride, gains[axis], mean, jump)
             drift, spread = pool[_offset(places[table], tile) :], pool[_offset(places[table + 1], tile) :]
             reach = pool[_offset(places[table + 2], tile) :]
-            for i in range(padded):
-                rate[i] += drift[i] * mean[i] + spread[i] * abs(mean[i]) - (abs(drift[i]) + reach[i]) * jump[i]
+            if scheme == WENO5 and not moved_axes >> axis & 1:
+                advect_weno5(values, stride, gains[axis], drift, rate)
+            else:
+                mean = scratch[axis, :padded]
+                differentiate(scheme, values, stride, gains[axis], mean, jump)
+                for i in range(padded):
+                    rate[i] += drift[i] * mean[i] + spread[i] * abs(mean[i]) - (abs(drift[i]) + reach[i]) * jump[i]
             table += 3
         for term in range(len(terms)):
             _add_term(terms[term], pool, places, tile, scratch, rate)

@@ -16,7 +16,7 @@ GHOSTS = 3
 """The nodes that a stencil needs on each side."""
 
 Real = Any  # float32 or float64, as the values are
-_UPWIND, _ENO2, _ENO3, _WENO5 = range(4)
+_UPWIND, _ENO2, _ENO3, WENO5 = range(4)
 
 
 class Scheme(NamedTuple):
@@ -25,7 +25,7 @@ class Scheme(NamedTuple):
     """Of the Runge-Kutta method that suits it."""
 
 
-SCHEMES = {"upwind": Scheme(_UPWIND, 1), "eno2": Scheme(_ENO2, 2), "eno3": Scheme(_ENO3, 3), "weno5": Scheme(_WENO5, 3)}
+SCHEMES = {"upwind": Scheme(_UPWIND, 1), "eno2": Scheme(_ENO2, 2), "eno3": Scheme(_ENO3, 3), "weno5": Scheme(WENO5, 3)}
 
 
 @stencil_formula
@@ -108,9 +108,25 @@ def _weno5(values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: 
 
 
 @stencil_kernel
+def advect_weno5(values: np.ndarray, stride: int, gain: Real, drift: np.ndarray, rate: np.ndarray) -> None:
+    """rate += drift·(the derivative on the side that it comes from), at half the cost of both sides.
+
+    That is all that Lax-Friedrichs leaves on an axis that no input moves.
+    """
+    real = values.dtype.type
+    for i in range(len(rate)):
+        a, b, c, d, e, f = _differences(values, i, stride)
+        if drift[i] < 0:
+            a, b, c, d, e = f, e, d, c, b
+        s1, s2, s3, s4 = b - a, c - b, d - c, e - d
+        blend = _weno_blend(real, gain, s1, s2, s3, s4)
+        rate[i] += drift[i] * (real(1 / 2) * (c + d) + real(1 / 6) * (s2 - s3 - blend - blend))
+
+
+@stencil_kernel
 def differentiate(code: int, values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
     """Node i is `values[i + GHOSTS*stride]`. WENO5 multiplies squared differences by `gain` to judge smoothness."""
-    if code == _WENO5:
+    if code == WENO5:
         _weno5(values, stride, gain, mean, jump)
     elif code == _ENO3:
         _eno3(values, stride, mean, jump)

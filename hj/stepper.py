@@ -54,14 +54,14 @@ class Stepper:
         """Advance the `tiles`. `clock` gives the loop's time at a share of the step."""
         layout, hamiltonian = self.layout, self.hamiltonian
         base = source = self.buffers[0]
-        item_ns = 0.1 * layout.tile_size * layout.dtype.itemsize * len(layout.shape)
+        item_ns = 0.15 * layout.tile_size * layout.dtype.itemsize * len(layout.shape)
         for stage, (share, keep) in enumerate(self._stages):
             hamiltonian.move_to(clock(share), check)
             written = _target(stage)
             numbers = np.array([length, keep, *self._limits, self._cap], layout.dtype)
             tables = hamiltonian.tables
             fixed = layout.geometry, self._scheme, self._gains, tables.pool, tables.places, hamiltonian.terms
-            arguments = *fixed, numbers, base, source, self.buffers[written]
+            arguments = *fixed, hamiltonian.moved_axes, numbers, base, source, self.buffers[written]
             run_threaded(self._run_tiles, len(tiles), tiles, arguments, item_ns=item_ns, check=check)
             source = self.buffers[written]
         self._swap()

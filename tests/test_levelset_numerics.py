@@ -28,6 +28,8 @@ def random_game(size, generator):
         first, second = generator.choice(names, 2)
         a, b, c, d = generator.uniform(-1, 1, 4).round(2)
         equations[name] = f"{a}*sin({first}) + {b}*{second}*push + {c}*cos(angle + {first}) + {d}*steer*(wind + {name})"
+    if size > 2:  # a state that no input moves
+        equations["x1"] = "sin(3*x0 + x1)"
     equations["x0"] += " + (1 + x0**2)*brake"
     wave = " + ".join(f"sin({generator.uniform(1, 3):.2f}*{name} + {generator.random():.2f})" for name in names)
     disturbance = {"push": [-0.5, 1], "angle": [0, 3], "wind": [-1, 1], names[-1]: [0.1, 0.3]}
