@@ -1,0 +1,171 @@
+"""The `Polytope` method: its settings, and the refinement from partition to partition."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from abstraction.polytope.masses import GAUSSIAN
+from abstraction.polytope.model import Model, arrays_of
+from abstraction.polytope.partition import Partition
+from abstraction.polytope.problem import Problem
+from abstraction.polytope.recursion import recurse
+from abstraction.polytope.refine import Shares, cut_worst, shares_of_gap
+from abstraction.polytope.step import Bounds, Rules
+from abstraction.polytope.tighten import Tightener
+from abstraction.polytope.transitions import Transitions
+from closedloop.arrays import Floats
+from closedloop.errors import ScenarioError, UnsupportedError, shorten
+from closedloop.memory import available_memory, gigabytes
+from closedloop.method import Budget, Claim, Finding, Method, share_setting, whole_setting
+from closedloop.scenario import Scenario
+
+_FIRST_CELLS = 256
+_REFINEMENT_MEMORY = 3e9
+"""Refinement stops here even on a larger machine, so that a question without an answer ends."""
+_CHOICES = {"solver": (None, "smt", "milp"), "caps": ("masses", "faces"), "focus": ("initial", "domain")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polytope(Method):
+    """Proved lower and upper bounds for a `next` plant, from a transition graph on convex cells."""
+
+    name: ClassVar[str] = "polytope"
+    claim: ClassVar[Claim] = Claim.PROVED
+
+    cells: int | tuple[int, ...] | None = None
+    """On each axis of the domain, before the cuts along the sets: one number, or one for each state."""
+    caps: str = "masses"
+    """`faces` keeps to the slides' chance-constrained caps."""
+    solver: str | None = None
+    """`smt` or `milp`, for the caps that enclosures leave more than `precision` above the chance-constrained one."""
+    precision: float = 1e-3
+    solver_seconds: float = 30.0
+    """For all of the solver's calls together."""
+    normalize: bool = True
+    merge: bool = False
+    refine: bool | None = None
+    """By default, unless `cells` is given."""
+    focus: str = "initial"
+    """Refine until the bounds on the risk answer the question or, with `domain`, until those of the map do."""
+    tolerance: float | None = None
+    """Refine until lower ≥ (1 − tolerance)·upper."""
+    max_cells: int = 200_000
+    """Refinement stops here."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.cells, Iterable) and not isinstance(self.cells, str):
+            object.__setattr__(self, "cells", tuple(whole_setting("cells", count, 1) for count in self.cells))
+        elif self.cells is not None:
+            object.__setattr__(self, "cells", whole_setting("cells", self.cells, 1))
+        object.__setattr__(self, "max_cells", whole_setting("max_cells", self.max_cells, 1))
+        object.__setattr__(self, "precision", share_setting("precision", self.precision))
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ScenarioError(f"`{name}` must be `{choices[-2]}` or `{choices[-1]}`, but is `{shorten(value)}`.")
+        for name in ("normalize", "merge", "refine"):
+            if not isinstance(value := getattr(self, name), bool) and (name, value) != ("refine", None):
+                raise ScenarioError(f"`{name}` must be true or false, but is `{shorten(value)}`.")
+        if not isinstance(self.solver_seconds, Real) or not 0 <= self.solver_seconds < math.inf:
+            raise ScenarioError(f"`solver_seconds` must be 0 or more, but is `{shorten(self.solver_seconds)}`.")
+        if self.tolerance is not None:
+            object.__setattr__(self, "tolerance", share_setting("tolerance", self.tolerance))
+            if not self._refines:
+                raise ScenarioError("`tolerance` needs refinement. Remove `cells`, or set `refine` to true.")
+
+    @property
+    def _refines(self) -> bool:
+        return self.cells is None if self.refine is None else self.refine
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.caps == "faces", self.normalize, self.merge)
+
+    def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
+        problem = Problem(scenario)
+        if self.caps == "faces" and not (problem.noise.density.kind == GAUSSIAN).all():
+            raise UnsupportedError("`caps: faces` needs Gaussian noise added to every state. Use `masses`.")
+        partition = Partition(problem, self._first_counts(problem), budget)
+        tightener = Tightener(self.solver, self.precision, self.solver_seconds)
+        transitions, lower, upper, start = None, 0.0, 1.0, None
+        while True:
+            count = len(partition.cells)
+            budget.report(task := f"{count:,} cells", 0.0)
+            transitions = Transitions.of(partition, self.rules, transitions, budget)
+            needed, free = transitions.memory(self._refines, budget), available_memory()
+            if needed > 0.8 * free:
+                raise self._too_large(count, needed, free)
+            if self.solver or self.caps == "faces":
+                tightener.tighten(partition, transitions, budget)
+            solution = recurse(partition, transitions, self._refines, budget, task)
+            if solution.worst.lower >= lower and solution.worst.start is not None:
+                lower, start = solution.worst.lower, solution.worst.start
+            upper = min(upper, solution.worst.upper)
+            finding = Finding(
+                lower,
+                upper,
+                Claim.PROVED,
+                limit=f"The bounds come from {count:,} cells; more cells or a smaller domain narrow them.",
+                start=None if start is None else tuple(start.tolist()),
+                suspects=start[None] if start is not None and lower and not problem.noise.is_random else None,
+                details={"cells": count, "edges": transitions.edges, **tightener.counts},
+                arrays=arrays_of(partition, transitions, solution),
+            )
+            yield finding
+
+            gap = (lower, upper) if self.focus == "initial" else Model.of(scenario, self.rules, finding).mean_risk()
+            if not self._refines or self._is_enough(scenario, *gap):
+                return
+            shares = shares_of_gap(partition, transitions, solution, self.focus == "domain", budget)
+            stop = _beyond_refinement(shares, problem)
+            if count >= self.max_cells:
+                stop = f"Refinement stopped at `max_cells`, with {count:,} cells."
+            elif 2 * needed > min(_REFINEMENT_MEMORY, 0.5 * free):
+                stop = f"Refinement stopped at {count:,} cells, as more would take {gigabytes(2 * needed)} of memory."
+            elif not stop and not cut_worst(partition, transitions.step, shares.cells, self.max_cells - count, budget):
+                stop = "No cut of a cell narrows the bounds. Check whether `initial` touches the property's sets."
+            if stop:
+                yield replace(finding, limit=stop)
+                return
+
+    def _first_counts(self, problem: Problem) -> tuple[int, ...]:
+        first = min(_FIRST_CELLS, self.max_cells / 2)
+        cells = self.cells or min(max(int(first ** (1 / problem.size) + 1e-9), 1), 64)
+        counts = cells if isinstance(cells, tuple) else (cells,) * problem.size
+        if len(counts) != problem.size or self.cells == ():
+            raise ScenarioError(f"`cells` needs one number, or one for each of the {problem.size} states.")
+        needed, free = min(math.prod(counts), 1e30) * (400.0 + 200 * problem.size), available_memory()
+        if needed > 0.8 * free:
+            raise self._too_large(math.prod(counts), needed, free)
+        return counts
+
+    def _too_large(self, count: int, needed: float, free: float) -> ScenarioError:
+        return (UnsupportedError if self.cells is None else ScenarioError)(
+            f"a graph on {count:,} cells needs about {gigabytes(needed)} of memory, and {gigabytes(free)} is free. "
+            "Use fewer cells, or the grid method, which stores no moves."
+        )
+
+    def _is_enough(self, scenario: Scenario, lower: float, upper: float) -> bool:
+        if self.tolerance is not None:
+            return lower >= (1 - self.tolerance) * upper
+        if scenario.property.max_risk is None or self.focus == "domain":
+            return upper - lower <= max(0.5 * upper, 1e-6)
+        return scenario.property.is_settled_by(lower, upper)
+
+    def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> Bounds:
+        if not finding.arrays:  # stopped before the first partition was done
+            return np.zeros(len(points)), np.ones(len(points))
+        return Model.of(scenario, self.rules, finding).risk_at(points)
+
+
+def _beyond_refinement(shares: Shares, problem: Problem) -> str:
+    """Why more cells would not help, if they would not."""
+    reducible = shares.cells.sum()
+    if shares.outside > 2 * reducible + shares.lost:
+        return "Runs that leave the `domain` are undecided, and they keep the bounds apart. Enlarge the domain."
+    if 20 * reducible < shares.lost < 1e4 * problem.prune * problem.steps:
+        return "The risk is too small to resolve. Set a `max_risk` above 0 near it, or use the grid method."
+    return ""

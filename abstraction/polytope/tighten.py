@@ -1,0 +1,93 @@
+"""Bring the caps that matter down to the chance-constrained ones: by enclosures if they can, else by a solver."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from abstraction.polytope.depth import Pairs
+from abstraction.polytope.encoding import Encoding
+from abstraction.polytope.masses import GAUSSIAN
+from abstraction.polytope.partition import Partition
+from abstraction.polytope.rows import LOST
+from abstraction.polytope.transitions import Tightened, Transitions, sources_of
+from closedloop.arrays import Floats, Ints
+from closedloop.method import Budget
+
+_CHUNK = 1024
+_EASY_PIECES = 12
+_QUERY_SECONDS = 2.0
+
+
+@dataclass
+class Tightener:
+    solver: str | None
+    precision: float
+    seconds: float
+    """What the solver has left, over all partitions."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def tighten(self, partition: Partition, transitions: Transitions, budget: Budget) -> None:
+        """Lowers the caps in place. A pair that was looked at on an earlier partition is left as it is."""
+        step = transitions.step
+        has_depth = (step.problem.noise.density.kind == GAUSSIAN).any() or not step.problem.noise.dense_axes.any()
+        if not has_depth or step.builder.cuts_images or len(transitions.images) > 1:
+            return
+        rows, each = transitions.rows(0, budget), step.shape[0] * step.shape[1]
+        edges = np.flatnonzero((rows.upper > self.precision) & (rows.target != LOST))
+        images, keys = transitions.keys(rows, edges)
+        is_new = ~np.isin(keys, transitions.tightened.keys)
+        edges, images, keys = edges[is_new], images[is_new], keys[is_new]
+
+        def pairs_at(places: Ints) -> Pairs:
+            cells, inverse = np.unique(images[places] // each, return_inverse=True)
+            sources = sources_of(partition, step, transitions.cells[cells], 0)
+            return Pairs.of(step, sources.take(inverse * each + images[places] % each), rows.target[edges[places]])
+
+        caps, reached = rows.upper[edges].astype(float), np.zeros(len(edges))
+        for start in range(0, len(edges), _CHUNK):
+            budget.report("bounding the moves", start / len(edges))
+            places = np.arange(start, min(start + _CHUNK, len(edges)))
+            reached[places], caps[places] = self._by_enclosures(pairs_at(places), caps[places], budget)
+
+        @lru_cache(maxsize=256)
+        def encoding_of(image: int) -> Encoding:
+            return Encoding(pairs_at(np.searchsorted(images, [image])).sources, budget)
+
+        hard = np.flatnonzero(caps > reached + self.precision)
+        self.counts.update(pairs=len(edges), solved=0, unsettled=len(hard))
+        for done, place in enumerate(hard[np.argsort((reached - caps)[hard])] if self.solver else ()):
+            from abstraction.polytope.solvers import Query  # the solvers are slow to import
+
+            if not self.solver or self.seconds <= 0:
+                break
+            budget.report(f"asking the {self.solver} solver", done / len(hard))
+            began, pair = time.monotonic(), pairs_at(np.array([place]))
+            deadline = began + min(_QUERY_SECONDS, self.seconds)
+            query = Query(
+                pair, encoding_of(images[place]), reached[place], caps[place], self.precision, deadline, budget
+            )
+            caps[place] = query.solve(self.solver)
+            self.counts.update(solved=1, unsettled=-int(query.cap <= query.reached + self.precision))
+            self.seconds -= time.monotonic() - began
+
+        single = caps.astype(np.float32)
+        rows.upper[edges] = single = np.where(single < caps, np.nextafter(single, np.float32(1)), single)
+        keys, single = np.r_[transitions.tightened.keys, keys], np.r_[transitions.tightened.caps, single]
+        transitions.tightened = Tightened(np.sort(keys), single[np.argsort(keys)])
+
+    def _by_enclosures(self, pairs: Pairs, caps: Floats, budget: Budget) -> tuple[Floats, Floats]:
+        """Caps that some mean attains, and proved ones. Most masses are below the cap at the cell's centre already."""
+        whole = pairs.sources.whole()
+        depths = pairs.depth_at(whole.owner, 0.5 * whole.low + 0.5 * whole.high)
+        left = np.flatnonzero(caps > pairs.cap(depths) + self.precision)
+
+        def enough(seen: Floats) -> Floats:
+            wanted = pairs.cap(seen) + 0.99 * self.precision
+            return np.where(wanted >= caps[left], np.inf, pairs.depth_for(wanted))
+
+        depths[left], proved = pairs.take(left).search(depths[left], enough, _EASY_PIECES, budget)
+        caps[left] = np.minimum(caps[left], pairs.cap(proved))
+        return pairs.cap(depths), caps
