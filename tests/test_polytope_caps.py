@@ -156,11 +156,11 @@ def test_masses_hold_for_every_mean_in_high_precision():
 @pytest.mark.parametrize("size", [2, 3, 4])
 def test_cuts_keep_the_volume_and_find_just_the_vertices(size):
     generator, cells = np.random.default_rng(size), [Convex.box(np.zeros(size), np.ones(size))]
-    for _ in range(12):  # small whole numbers make planes pass through vertices and edges
+    while len(cells) < 12:  # small whole numbers make planes pass through vertices and edges
         plane = whole([*generator.integers(-2, 3, size).tolist(), Fraction(int(generator.integers(-2, 3)), 2)])
         cells = [part for c in cells for part in (c.cut(plane) if np.prod(np.sign(c.extent(plane))) < 0 else [c])]
     hulls = [ConvexHull(cell.points) for cell in cells]
-    assert len(cells) > 3 and sum(hull.volume for hull in hulls) == pytest.approx(1)
+    assert sum(hull.volume for hull in hulls) == pytest.approx(1)
     assert all(len(hull.vertices) == len(cell.vertices) for hull, cell in zip(hulls, cells, strict=True))
 
 
