@@ -41,7 +41,7 @@ def invoke(*arguments):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("study")
-    verifier.compare([*map(one_step, NAMES[:1]), LANE], timeout=5, out=out, command="verifier compare '<b>'")
+    verifier.compare([*map(one_step, NAMES[:1]), LANE], timeout=3, out=out, command="verifier compare '<b>'")
     return out
 
 

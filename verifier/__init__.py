@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from abstraction.flowpipe import Flowpipe
     from abstraction.grid import Grid
+    from abstraction.polytope import Polytope
     from closedloop.errors import ScenarioError, UnsupportedError
     from closedloop.falsify import Falsify
     from closedloop.method import Claim, Witness
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from closedloop.network import Network
     from hj import LevelSet
     from verifier.read.network import load_network
+    from verifier.region import SafeRegion
     from verifier.result import Result, Risk
     from verifier.scenario import Scenario, load
     from verifier.solve import Interrupted, verify
@@ -37,8 +39,10 @@ __all__ = [
     "Interrupted",
     "LevelSet",
     "Network",
+    "Polytope",
     "Result",
     "Risk",
+    "SafeRegion",
     "Scenario",
     "ScenarioError",
     "Simulate",
@@ -70,6 +74,7 @@ _HOMES = {
     "closedloop.montecarlo": ["Simulate"],
     "closedloop.network": ["Network"],
     "verifier.read.network": ["load_network"],
+    "verifier.region": ["SafeRegion"],
     "verifier.result": ["Result", "Risk"],
     "verifier.scenario": ["Scenario", "load"],
     "verifier.solve": ["Interrupted", "verify"],

@@ -32,6 +32,18 @@ def plot(folder: Folder, views: Views = None, out: Picture = None) -> None:
         print(_draw_runs(verifier.load_result(folder), folder, views, out))
 
 
+def export(
+    folder: Folder, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .graphml or .drn file.")]
+) -> None:
+    """Write a polytope result's graph as GraphML, or its interval model for Storm."""
+    with exit_statuses():
+        from verifier.polytope import PolytopeResult
+
+        if not isinstance(result := verifier.load_result(folder), PolytopeResult):
+            raise ScenarioError(f"{folder} has no transition graph. Run the scenario with `--method polytope`.")
+        result.export(file)
+
+
 def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None, out: Path | None) -> Path:
     from verifier.folders import numbered, write_new
 
@@ -45,4 +57,4 @@ def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None,
     return path
 
 
-COMMANDS: list[Callable[..., None]] = [plot, replay]
+COMMANDS: list[Callable[..., None]] = [plot, replay, export]

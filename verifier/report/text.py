@@ -77,4 +77,6 @@ def _box(names: Iterable[str], low: Iterable[float], high: Iterable[float]) -> s
 
 
 def _detail(value: object) -> str:
+    if isinstance(value, dict) and value.keys() == {"lower", "upper"}:
+        return " to ".join(round_outward(value["lower"], value["upper"]))
     return " x ".join(map(str, value)) if isinstance(value, list) else str(value)

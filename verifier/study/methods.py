@@ -18,17 +18,16 @@ from verifier.study.jobs import Job, Runner, Source, scenario_of
 from verifier.study.row import Row
 from verifier.study.variants import changed
 
-_VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {"levelset": ("levelset", {"prove": False})}
-"""Rows that are a method with some settings fixed."""
-_EVERY = (
-    "simulate",
-    "grid",
-    "flowpipe",
-    "falsify",
-    "levelset",
-    "polytope",
-    *(name for name in _VARIANTS if "-" in name),
-)
+_SLIDES = {"caps": "faces", "refine": False, "tolerance": None, "max_cells": 1024}
+_VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "levelset": ("levelset", {"prove": False}),
+    "polytope-plain": ("polytope", {**_SLIDES, "normalize": False, "merge": False}),
+    "polytope-normalized": ("polytope", {**_SLIDES, "normalize": True, "merge": False}),
+    "polytope-merged": ("polytope", {**_SLIDES, "normalize": True, "merge": True}),
+    "polytope-refined": ("polytope", {**_SLIDES, "normalize": True, "merge": True, "refine": True}),
+}
+"""Rows that are a method with some settings fixed. The polytope's are the slides', each adding to the one before."""
+_EVERY = ("simulate", "grid", "flowpipe", "falsify", "polytope", *_VARIANTS)
 _WORST_CASE = ("flowpipe", "falsify", "levelset")
 
 
