@@ -65,7 +65,7 @@ CASES = (
     Case("Spiral", 96),
     Case("Air3D", 101),
     Case("Robot", 41),
-    Case("Spiral", 64, "float64"),
+    Case("Spiral", 96, "float64"),
 )
 
 
