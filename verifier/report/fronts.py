@@ -152,7 +152,7 @@ def _draw_values(axes: Axes, plane: _Plane) -> None:
     values = plane.cut(plane.result.values[-1])
     scale = TwoSlopeNorm(0, min(values.min(), -1e-30), max(values.max(), 1e-30))
     image = axes.pcolormesh(*plane.edges, values, cmap="PuOr_r", norm=scale, shading="gouraud")
-    ticks = np.unique([values.min(), 0, values.max()])
+    ticks = np.unique([min(values.min(), 0), 0, max(values.max(), 0)])
     axes.figure.colorbar(image, ax=axes, pad=0.02, fraction=0.05, ticks=ticks, format="%.2g")
     _draw_front(axes, plane, values, Line2D([], [], color="black"))
     axes.set_title(f"The last value (time {plane.result.times[-1]:.3g}): at most 0 in the set", fontsize="medium")
