@@ -79,7 +79,7 @@ def _run(
     program, count = to_program(graph), len(low)
     rows = 8 + max(len(varying), forms.shape[2])
     fitting = min(max(_CACHE_VALUES // (program.slots * rows) // 16 * 16, 16), 64)
-    lanes = max(min(fitting, -(-count // THREADS)), 1)
+    lanes = max(min(fitting, -(-count // THREADS.get())), 1)
     # The kernel wants the boxes as the innermost axis, which is how column-major arrays hold them.
     low, high = (np.require(corner.T, np.float64, ["C", "W"]) for corner in (low, high))
     lower, upper = np.empty((2, graph.outputs, count))

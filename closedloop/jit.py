@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-THREADS: int = numba.config.NUMBA_NUM_THREADS
+THREADS: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 _SHORTEST_CHUNK_NS = 1e5  # below this, waking a thread costs more than it saves
 _LONGEST_CHUNK_NS = 2e7
 
@@ -67,7 +68,7 @@ def stencil_formula(function: Function) -> Function:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(THREADS, thread_name_prefix="kernel")
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="kernel")
 
 
 def run_threaded(
@@ -81,7 +82,8 @@ def run_threaded(
 
     `item_ns` is a rough time for one item. `check` runs before each chunk and may raise to stop the work.
     """
-    chunk_ns = min(max(count * item_ns / (4 * THREADS), _SHORTEST_CHUNK_NS), _LONGEST_CHUNK_NS)
+    threads = THREADS.get()
+    chunk_ns = min(max(count * item_ns / (4 * threads), _SHORTEST_CHUNK_NS), _LONGEST_CHUNK_NS)
     chunk = max(1, int(chunk_ns / item_ns))
     starts = iter(range(0, count, chunk))
 
@@ -91,7 +93,7 @@ def run_threaded(
                 check()
             function(start, min(start + chunk, count), *arguments)
 
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(THREADS, count // chunk) - 1)]
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(threads, count // chunk) - 1)]
     try:
         work()
     finally:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from closedloop import jit
 from closedloop.errors import ScenarioError
+from closedloop.jit import THREADS
 from closedloop.method import Budget, Item, Outcome, Progress
 
 Scheduler = Any
@@ -97,5 +98,6 @@ def _submit(client: Any, function: Callable[..., object], *arguments: object) ->
 
 def _on_one_thread(task: Callable[[], Outcome]) -> Outcome:
     """A worker runs as many tasks as it has threads, so each keeps to one."""
-    jit.THREADS = 1
-    return task()
+    context = copy_context()
+    context.run(THREADS.set, 1)
+    return context.run(task)

@@ -17,6 +17,7 @@ from hj.solution import Solution
 from verifier.result import Result
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -69,6 +70,14 @@ class LevelSetResult(Result):
         from verifier.report.fronts import draw_fronts  # matplotlib is slow to import
 
         return draw_fronts(self, axes, at or {})
+
+    def _draw_on(self, axes: Axes) -> None:
+        from verifier.report.fronts import draw_main_fronts
+
+        if "values" in self.finding.arrays and len(self.nodes) > 1:
+            draw_main_fronts(axes, self)
+        else:
+            super()._draw_on(axes)
 
     def _points(self, points: ArrayLike) -> Floats:
         return as_batch(points, len(self.scenario.loop.states), "points")

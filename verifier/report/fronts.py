@@ -87,6 +87,12 @@ def draw_fronts(result: LevelSetResult, names: Sequence[str] | None, at: Mapping
     return figure
 
 
+def draw_main_fronts(axes: Axes, result: LevelSetResult) -> None:
+    """The left panel, for two or more states."""
+    plane = _Plane(result, *_choose_view(result, None, {}))
+    axes.legend(handles=_draw_history(axes, plane, projected=not result.solution.problem.backward), fontsize="small")
+
+
 def _choose_view(
     result: LevelSetResult, names: Sequence[str] | None, at: Mapping[str, float]
 ) -> tuple[list[int], Floats]:
