@@ -12,7 +12,7 @@ import verifier
 
 def run_grid(count, steps):
     scenario = verifier.load(DEMO, set={"property.horizon": steps})
-    verifier.verify(scenario, verifier.Grid(cells=8))
+    verifier.verify(verifier.load(DEMO, set={"noise.x.std": 2, "noise.y.std": 2}), verifier.Grid(cells=8))
     added = memory_gauge()
     return median_seconds(partial(verifier.verify, scenario, verifier.Grid(cells=count)), 3), added()
 

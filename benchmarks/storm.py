@@ -3,6 +3,7 @@
 The gap is the mean of upper − lower over the free cells, for bounds that hold on whole cells. Storm's model has
 our enclosures of the cells' images and the exact range of each transition's mass. Only its two solves are timed.
 We are timed for the whole `verify` call and the query of every cell.
+The last table has the gap at random free starts, where our affine bounds are tighter than on whole cells.
 """
 
 import time
@@ -94,11 +95,17 @@ def grid_gap(scenario, count):
     return float(np.average(upper - lower, weights=np.prod(high - low, axis=1)))
 
 
-def run_grid(count):
+def pointwise_gap(scenario, count):
+    points = np.random.default_rng(0).uniform(scenario.domain.low, scenario.domain.high, (50_000, 2))
+    lower, upper = verifier.verify(scenario, verifier.Grid(cells=count)).risk_at(points)
+    return float(np.mean((upper - lower)[~scenario.property.judge(points, 0)[0]]))
+
+
+def run_grid(count, gap=grid_gap, repeats=7):
     scenario = verifier.load(DEMO)
-    grid_gap(scenario, 8)
+    gap(verifier.load(DEMO, set={"noise.x.std": 2, "noise.y.std": 2}), 8)  # loads the kernels of both orders
     added = memory_gauge()
-    return grid_gap(scenario, count), median_seconds(lambda: grid_gap(scenario, count)), added()
+    return gap(scenario, count), median_seconds(lambda: gap(scenario, count), repeats), added()
 
 
 def main():
@@ -117,6 +124,14 @@ def main():
         f"\nStorm's last gap is reached with {count} cells per axis ({gap:.4f}) in {seconds:.3g} s and {size:.0f} MB: "
         f"{storm[1] / seconds:.0f} times faster, in 1/{storm[2] / size:.0f} of the memory."
     )
+    print("\n| Cells per axis | Gap at points | Times under Storm's last | Order | Seconds | Of Storm's time |")
+    print("|---" * 6 + "|")
+    before = np.nan
+    for count in (128, 256, 512, 1024):
+        gap, seconds, _ = in_new_process(run_grid, count, pointwise_gap, 1)
+        order = f"{np.log2(before / gap):.1f}" if before > 0 else ""
+        print(f"| {count} | {gap:.2g} | {storm[0] / gap:.0f} | {order} | {seconds:.3g} | {seconds / storm[1]:.2f} |")
+        before = gap
 
 
 if __name__ == "__main__":

@@ -81,14 +81,15 @@ def simulate(
     *,
     streams: int | None = None,
     record: bool = False,
+    looks: int = _LOOKS,
 ) -> Runs:
     """One run from each of the (n, states) starts. With `streams`, run i gets the noise of run i % streams."""
     loop, batch = scenario.loop, _Batch(scenario, starts, record)
     size, streams = len(loop.states), streams or len(starts)
     first_disturbance = size + 1 + len(loop.noise_variables)
     first_held = first_disturbance + len(loop.disturbance)
-    advance = _flow(scenario, batch, budget) if loop.continuous else _jump(scenario, batch)
-    period = loop.period or scenario.property.horizon / _LOOKS
+    advance = _flow(scenario, batch, budget, looks) if loop.continuous else _jump(scenario, batch)
+    period = loop.period or scenario.property.horizon / looks
 
     batch.look(Fraction(0))
     time = Fraction(0)
@@ -118,10 +119,10 @@ def _jump(scenario: Scenario, batch: _Batch) -> Callable[[Fraction, Fraction], N
     return advance
 
 
-def _flow(scenario: Scenario, batch: _Batch, budget: Budget) -> Callable[[Fraction, Fraction], None]:
+def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Callable[[Fraction, Fraction], None]:
     from closedloop.integrate import Integrator  # scipy.integrate is slow to import
 
-    longest = scenario.property.horizon / _LOOKS
+    longest = scenario.property.horizon / looks
     switches = {end for part in scenario.property.parts() if isinstance(part, Timed) for end in (part.start, part.end)}
     integrator = Integrator(float(min(longest, scenario.loop.period or longest)), budget.check)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from abstraction.grid.cells import Cells, place_edges
 from abstraction.grid.kernels import GOES_ON
-from abstraction.grid.motion import Motion
+from abstraction.grid.motion import Motion, all_means
 from abstraction.grid.spread import Spread
 from abstraction.grid.step import Scheme
 from abstraction.grid.taylor import spacing
@@ -19,6 +19,8 @@ from closedloop.arrays import Floats, Ints
 from closedloop.method import Budget
 
 _LONGEST_RUN = 200
+_LEAST_KEPT = 0.5
+"""No stretch keeps a smaller share of its cells: its error may be small only because they are."""
 _EVEN_SHARE = 0.15
 """Of each axis's cells are spread evenly, which keeps the map useful where no run goes."""
 
@@ -29,6 +31,7 @@ class Focus:
         self._widths = [np.pad(np.diff(axis), 1, "edge") for axis in scheme.cells.edges]
         self._errors = [np.zeros(len(widths)) for widths in self._widths]
         self._pending = [np.zeros(len(widths)) for widths in self._widths]
+        self._plans = scheme.plan(all_means(scheme.problem))
         self._clouds = self._run(starts, budget)
 
     def _locate(self, points: Floats) -> Ints:
@@ -41,24 +44,30 @@ class Focus:
         count = min(max(math.prod(self._cells.counts) // 4, 2048), most)
         points, weights = starts[generator.integers(len(starts), size=count)], np.full(count, 1 / count)
         stretch, clouds = 1 + 2 / max(problem.size, 2), []
+        # The bounds let a run land anywhere in its cell's image, step after step, so each run leans one way.
+        leaning = 0.5 + 0.5 * generator.choice([-1, 1], points.shape) * generator.random((count, 1))
+        corners = points, points
         for step in range(min(problem.steps, _LONGEST_RUN)):
             picks = generator.integers(branches.count, size=count)
-            image = Motion(problem, branches, (points, points), picks, step, budget).image()
+            image = Motion(problem, branches, corners, picks, step, budget).image()
             weights = weights * branches.masses[1, picks % branches.shape[1]] * branches.shape[1]
             with np.errstate(invalid="ignore", over="ignore"):
-                points = image.low + generator.random(points.shape) * (image.high - image.low)
+                points = image.low + leaning * (image.high - image.low)
             for axis, spread in enumerate(problem.spreads):
                 noise, likelihood = spread.sample(count, generator, stretch)
                 points[:, axis], weights = points[:, axis] + noise, weights * likelihood
             indices = self._locate(points)
             going = ((indices > 0).T & (self._cells.counts >= indices.T)).all(axis=1) & (weights > 0)
             clouds.append((indices[:, going], weights[going]))
-            # The bounds let a run move within its cell, so these do too.
-            points += (generator.random(points.shape) - 0.5) * np.array(list(map(np.take, self._widths, indices))).T
             fails, _, to_goal = problem.scenario.property.judge(points, problem.instant(step + 1))
             if not (going := going & ~fails & (to_goal > 0)).any():
                 break
-            points, weights = _resample(points[going], weights[going], count, generator)
+            chosen, weights = _resample(points[going], weights[going], count, generator)
+            chosen = np.flatnonzero(going)[chosen]
+            ends = np.array(
+                [axis[[index - 1, index]] for axis, index in zip(self._cells.edges, indices[:, chosen], strict=True)]
+            )
+            corners, leaning = (ends[:, 0].T, ends[:, 1].T), leaning[chosen]
         return clouds
 
     def watch(self, step: int | None, values: Values, endings: np.ndarray) -> None:
@@ -78,7 +87,7 @@ class Focus:
         width = widths[here[axis]]
         gap, order = np.abs(values.upper[here] - values.lower[here]), 1 + (planes is not None)
         # What differences cannot show: bounds that are stuck at 0 and 1, and the lattice's own error.
-        error = 0.5 * gap * (width / widths[1:-1].sum()) ** order
+        error = 0.5 * gap**2 * (width / widths[1:-1].sum()) ** order
         rarer = np.clip(np.minimum(values.upper[here], 1 - values.lower[here]), 1e-200, 0.1)
         if planes is not None:  # this axis's share of the remainder
             radii = [_radius(*axis) for axis in zip(self._widths, self._cells.spreads, here, strict=True)]
@@ -86,8 +95,8 @@ class Focus:
             error += (
                 np.minimum(rarer * (-1.6 * np.log(rarer)) ** 1.5 * radius**3 / 3, gap) * (radii[axis] / radius) ** 2
             )
-        elif spread.std:
-            error += rarer * np.minimum(width / spread.std, 1) / 16
+        elif (plan := self._plans[axis]).smooth:
+            error += rarer * ((plan.high - plan.low) / plan.size / spread.std) ** 2 / 2
         for offset in (-1, 1):
             there = (*here[:axis], here[axis] + offset, *here[axis + 1 :])
             counts = (endings[there] & GOES_ON) / 2
@@ -107,8 +116,11 @@ class Focus:
             errors += pending * (weight / total) if total > 0 else 0.0
             pending[:] = 0.0
 
-    def refined(self, growth: float) -> Cells:
-        """`growth` times the cells. Cutting a slab into k leaves 1/k^order of its error."""
+    def refined(self, growth: float, gap: float) -> Cells:
+        """`growth` times the cells. Cutting a slab into k leaves 1/k^order of its error.
+
+        While the answer's `gap` is wide, the bounds' differences say more about the grid than about the loop.
+        """
         cells, order = self._cells, 1 + self._scheme.is_second_order
         needs = [_smooth(errors[1:-1]) ** (1 / (order + 1)) + 1e-100 for errors in self._errors]
         # Each axis should be left with the same error.
@@ -116,13 +128,15 @@ class Focus:
         factors = np.log([need.sum() for need in needs]) * (1 + 1 / order) - np.log(counts)
         even = math.log(growth) / len(counts)
         for _ in range(8):
-            factors = np.clip(factors - factors.mean() + even, -0.5 * even, 2 * even)
+            factors = np.clip(factors - factors.mean() + even, 0.3 * even, 2 * even)
         counts = np.maximum(np.ceil(counts * np.exp(factors - factors.mean() + even)), 4)
         # Without noise the answer is a map, and the runs say little about where its border lies.
-        share = _EVEN_SHARE if self._scheme.problem.noise.is_random else 0.5
+        share = _EVEN_SHARE * (1 + (len(counts) > 2)) if self._scheme.problem.noise.is_random else 0.5
+        share += max(0.8 - share, 0) * gap
         scenario, edges = self._scheme.problem.scenario, []
         for axis, (knots, need, count) in enumerate(zip(cells.edges, needs, counts, strict=True)):
             shares = (1 - share) * need / need.sum() + share * np.diff(knots) / (knots[-1] - knots[0])
+            shares = np.maximum(shares, _LEAST_KEPT / count)
             edges.append(place_edges(scenario, axis, knots, shares, int(count)))
         return Cells(tuple(edges), cells.spreads)
 
@@ -133,15 +147,15 @@ def _radius(widths: Floats, spread: Spread, indices: Ints) -> Floats:
     return (0.5 * sides + 0.3 * spacing(sides))[indices]
 
 
-def _resample(points: Floats, weights: Floats, count: int, generator: np.random.Generator) -> tuple[Floats, Floats]:
-    """`count` of the points, nearly as many from each occupied bin of a coarse grid, with weights to match."""
+def _resample(points: Floats, weights: Floats, count: int, generator: np.random.Generator) -> tuple[Ints, Floats]:
+    """Choose `count` of the points, nearly as many from each occupied bin of a coarse grid, with weights to match."""
     bins = max(round((count / 16) ** (1 / points.shape[1])), 2)
     places = (points - points.min(axis=0)) / (np.ptp(points, axis=0) * (1 + 1e-9) + 1e-300)
     keys = np.ravel_multi_index(tuple((places * bins).astype(int).T), (bins,) * points.shape[1], mode="clip")
     chances = weights / np.bincount(keys, weights)[keys] ** 0.9
     reached = np.cumsum(chances)
     chosen = np.searchsorted(reached[:-1], (np.arange(count) + generator.random()) * (reached[-1] / count))
-    return points[chosen], weights[chosen] / chances[chosen] * (reached[-1] / count)
+    return chosen, weights[chosen] / chances[chosen] * (reached[-1] / count)
 
 
 def _smooth(errors: Floats) -> Floats:

@@ -151,5 +151,7 @@ def _widen(least: float, most: float, allowances: tuple[float, float, float, flo
     least, most = max(least * (1.0 - 64.0 * EPS) - tail, 0.0), most * (1.0 + 64.0 * EPS) + tail
     most += min(most * growth, _HESSIAN * curvature)
     if least > 0.0 and curvature > 0.0:
-        least -= min(least * (loss - power * math.log(least)), _HESSIAN * curvature, (1.0 - least) * growth)
+        share = loss - power * math.log(least)
+        share *= (1.0 + 1e-9) / (1.0 + 0.5 * min(share, 2.0))  # still above 1 − e^−share
+        least -= min(least * share, _HESSIAN * curvature, (1.0 - least) * growth)
     return max(least * (1.0 - 4.0 * EPS) - tail, 0.0), min(most * (1.0 + 4.0 * EPS) + tail, 1.0)

@@ -3,7 +3,7 @@
 The axes' expectations are taken one after another, onto a lattice. Along the smoothed axes, with nodes H apart,
 q_a = H²/(8σ²) and q = Σ q_a, the multilinear interpolant p of W then satisfies
 
-    |W − p| ≤ 2φ(1)·q,    W ≤ e^q·p,    1 − W ≤ e^q·(1 − p),    W ≥ p·(1 − b − a·log(1/p)).
+    |W − p| ≤ 2φ(1)·q,    W ≤ e^q·p,    1 − W ≤ e^q·(1 − p),    W ≥ p^(1 + a)·e^−b.
 
 docs/grid.md derives them. Each bound rises with p, so bounds on the nodes' values may stand in for them.
 """
@@ -45,7 +45,7 @@ class Lattice:
         # Each axis drops a tail on both sides of its window. Those tails cover a mean beyond the lattice too.
         self._allowances = (*_curvature_terms([axis.curvature for axis in self._axes]), 2 * len(sizes) * tail)
 
-    def locate(self, low: Floats, high: Floats) -> Places:
+    def locate(self, low: Floats, high: Floats, once: bool = True) -> Places:
         """Place boxes of means, given by their (n, axes) corners."""
         first, last = np.empty((2, *low.T.shape))
         defined = np.isfinite(low).all(axis=1) & np.isfinite(high).all(axis=1)

@@ -159,7 +159,7 @@ class Refinement:
             wanted = min(1.15 * excess, 1e3) ** (problem.size / (1 + scheme.is_second_order))
             growth = max(wanted, 1.5) if wanted < 1.5 * growth else growth
         while True:
-            following = Scheme(problem, focus.refined(growth))
+            following = Scheme(problem, focus.refined(growth, self._gaps[-1]))
             counts = following.cells.counts
             images = math.prod(counts) * following.branches.count
             if math.prod(counts) <= math.prod(scheme.cells.counts):

@@ -47,7 +47,7 @@ class Starts:
     def __init__(self, scheme: Scheme) -> None:
         self._initial, self._sides = scheme.problem.scenario.initial, scheme.cells.sides
         slow = scheme.branches.count * (8 if scheme.problem.scenario.loop.continuous else 1)
-        self._batch = max(_PIECES // math.isqrt(slow), 32)
+        self._batch = max(min(math.prod(scheme.cells.counts) // 24, _PIECES) // math.isqrt(slow), 64)
         parts, generator = self._initial.parts, np.random.default_rng(0)
         edges = [_cuts(part, self._sides, self._batch / len(parts)) for part in parts]
         low, high = (np.vstack(ends) for ends in zip(*(Boxes.grid(cuts).corners() for cuts in edges), strict=True))

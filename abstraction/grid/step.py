@@ -149,13 +149,13 @@ class Stepper:
         for rows, slab in boxes.slabs(self.scheme.chunk):
             placed = self._kept.get((boxes, rows.start)) if keep else None
             if placed is None:
-                placed = self._place(slab, step)
+                placed = self._place(slab, step, not keep)
                 if keep and self._room > 0:
                     self._kept[boxes, rows.start] = placed
                     self._room -= self.scheme.image_bytes * math.prod(slab.shape)
             yield rows, self._combine(self._look_up(field, placed, step))
 
-    def _place(self, boxes: Boxes, step: int) -> _Placed:
+    def _place(self, boxes: Boxes, step: int, once: bool) -> _Placed:
         scheme = self.scheme
         motion = Motion.of(scheme.problem, scheme.branches, boxes, step, self.budget)
         image = motion.image(affine=scheme.is_second_order, substeps=scheme.substeps)
@@ -163,7 +163,7 @@ class Stepper:
         if reward and reward.affine:  # the views would keep all the forms alive
             reward = reward._replace(affine=type(reward.affine)(*(part.copy() for part in reward.affine)))
         return _Placed(
-            self._first.locate(image.low, image.high),
+            self._first.locate(image.low, image.high, once),
             self._second.locate(image.affine) if self._second and image.affine else None,
             endings(image.fates, np.ones(1, bool)) if image.fates else None,
             reward,

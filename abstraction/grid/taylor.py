@@ -38,7 +38,7 @@ def suits(edges: Sequence[Floats], stds: Sequence[float]) -> bool:
     sides = [np.diff(axis) / std for axis, std in zip(edges, stds, strict=True)]
     diagonal = math.hypot(*(np.median(side) for side in sides))
     in_range = all(side.min() > 1e-100 and side.max() < 1e3 for side in sides) and _misfit(edges) < 1e-4
-    return in_range and diagonal <= (0.9 if len(stds) <= 2 else 0.7)
+    return in_range and diagonal <= (0.9 if len(stds) <= 2 else 0.45)
 
 
 def _misfit(edges: Sequence[Floats]) -> float:

@@ -40,14 +40,14 @@ class Tree:
         self._rounding = max(Sweep.rounding(len(axis) + 1) for axis in edges)
         self._lines = np.cumprod([1, *(len(axis) + 1 for axis in edges[::-1])])[::-1].copy()
 
-    def locate(self, low: Floats, high: Floats) -> Walk:
-        """Arrange (n, axes) boxes of means, as finely as a walk of reasonable cost allows."""
+    def locate(self, low: Floats, high: Floats, once: bool = True) -> Walk:
+        """Arrange (n, axes) boxes of means as finely as is worth it, for a walk that is taken once or at each step."""
         defined = np.isfinite(low).all(axis=1) & np.isfinite(high).all(axis=1)
         low, high = (np.where(defined, end.T, 0.0) for end in (low, high))
         per_cell = _FINEST if any(plan.spread.scale for plan in self._plans) else 1
         while True:
             walk = self._arrange(low, high, per_cell, np.flatnonzero(~defined))
-            if per_cell <= 2 or walk.cost <= 3e9 + 1000 * float(self._lines[0]):
+            if per_cell <= 2 or walk.cost <= max(3e9 * once, 1e8, 1500.0 * max(low.shape[1], self._lines[0] * once)):
                 return walk
             per_cell //= 2
 
