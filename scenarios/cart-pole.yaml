@@ -26,6 +26,6 @@ noise:
 initial: {x: [-0.1, 0.1], speed: [-0.1, 0.1], angle: [-0.03, 0.03], spin: [-0.1, 0.1]}
 domain: {x: [-2.4, 2.4], speed: [-4, 4], angle: [-0.1, 0.1], spin: [-2, 2]}
 property:
-  horizon: 8
+  horizon: 6
   stay: domain
-  max_risk: 0.056                # three times the simulated risk
+  max_risk: 0.04                # three times the simulated risk

@@ -245,6 +245,14 @@ def test_refinement_spends_its_cells_where_the_runs_go():
     assert np.mean(np.abs(across) < 2) > 0.5 and len(across) > len(along)
 
 
+@pytest.mark.parametrize(("name", "cells"), [("car", (30, 30, 24)), ("cart-pole", 10)])
+def test_our_scenarios_have_three_times_their_risk_as_the_limit(name, cells):
+    scenario = verifier.load(DEMO.with_name(f"{name}.yaml"))
+    simulated, proved = verify(scenario, verifier.Simulate(runs=30_000)).risk, verify(scenario, Grid(cells=cells)).risk
+    assert simulated.lower <= scenario.property.max_risk / 3 <= simulated.upper
+    assert 0 < proved.lower <= simulated.upper and simulated.lower <= proved.upper
+
+
 def test_six_states_share_their_sweeps():
     names = [f"x{index}" for index in range(6)]
     box = {name: [-1, 1] for name in names}

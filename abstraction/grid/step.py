@@ -147,6 +147,7 @@ class Stepper:
         """Flat bounds on the value of taking the step, for slices of the boxes' first dimension."""
         keep = keep and not self.scheme.problem.is_cut_short(step)
         for rows, slab in boxes.slabs(self.scheme.chunk):
+            self.budget.check()
             placed = self._kept.get((boxes, rows.start)) if keep else None
             if placed is None:
                 placed = self._place(slab, step, not keep)
