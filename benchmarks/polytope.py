@@ -1,8 +1,8 @@
 """The polytope method: building the graph against the slides' literal procedure, and refinement against none.
 
 The literal procedure bisects on q with z3 for each neighbouring pair, with every ReLU left to the solver. It is
-given our partition, the affine readings in each cell and our list of neighbours for nothing. It works through the
-pairs in random order for a fixed time, and the rest is extrapolated.
+given our partition, the affine readings in each cell and our list of neighbours for nothing. With 8 neurons it
+finishes. With the LiDAR study's 32 it gets through a few random pairs, and the rest is extrapolated.
 """
 
 import time
@@ -23,7 +23,7 @@ from closedloop.method import Budget
 from closedloop.operations import Op
 
 LIDAR = DEMO.with_name("lidar.yaml")
-CELLS, HALVINGS, LITERAL_SECONDS, QUERY_SECONDS = 4, 7, 100, 5
+CELLS, HALVINGS, QUERY_SECONDS = 4, 7, 5
 NEIGHBOUR = 0.01
 """A pair is neighbouring if our cap on it is above this."""
 
@@ -49,15 +49,22 @@ def literal_cap(pair):
     return infeasible, timeouts
 
 
-def against_the_slides():
-    scenario = verifier.load(LIDAR)
+def small_loop():
+    """The demo's map, with a random network of 8 neurons."""
+    first, second = np.split(np.random.default_rng(0).normal(0, 0.6, (8, 5)).round(3), [3], axis=1)
+    define = {f"h{index}": f"relu({a}*x + {b}*y + {c})" for index, (a, b, c) in enumerate(first)}
+    for name, weights in zip("uv", second.T, strict=True):
+        define[name] = f"clip({' + '.join(f'{weight}*h{index}' for index, weight in enumerate(weights))}, -1, 1)"
+    return verifier.load(DEMO, set={"name": "8 neurons", "controller": {"define": define}})
+
+
+def against_the_slides(scenario, solvers, precision, most_seconds):
     methods = {
-        f"solver {solver}": verifier.Polytope(cells=CELLS, solver=solver, precision=1e-4 if solver else 1e-3)
-        for solver in (None, "milp", "smt")
+        f"solver={solver}": verifier.Polytope(cells=CELLS, solver=solver, precision=precision) for solver in solvers
     }
     results = {name: verifier.verify(scenario, method) for name, method in methods.items()}
-    model, partition = results["solver None"].model, Partition(Problem(scenario), (CELLS, CELLS), Budget())
-    graph, step = results["solver None"].graph, model.transitions.step
+    model, partition = results["solver=None"].model, Partition(Problem(scenario), (CELLS, CELLS), Budget())
+    graph, step = results["solver=None"].graph, model.transitions.step
     neighbours = [(i, j) for i, j, cap in graph.edges(data="upper") if cap > NEIGHBOUR]
 
     began, caps, timeouts = time.perf_counter(), {}, 0
@@ -65,15 +72,17 @@ def against_the_slides():
         pair = Pairs.of(step, sources_of(partition, step, model.nodes[[i]], 0), model.nodes[[j]])
         caps[i, j], late = literal_cap(pair)
         timeouts += late
-        if (spent := time.perf_counter() - began) > LITERAL_SECONDS:
+        if (spent := time.perf_counter() - began) > most_seconds:
             break
     whole = spent * len(neighbours) / len(caps)
-    print(f"lidar.yaml in {len(model.cells)} cells. The literal procedure did {len(caps)} of {len(neighbours)}")
+    print(f"\n{scenario.name}, in {len(model.cells)} cells. The literal procedure did {len(caps)} of {len(neighbours)}")
     print(f"neighbouring pairs in {spent:.0f} s, with {timeouts} time-outs: about {whole:,.0f} s for all.\n")
-    print("| Ours, all pairs | Seconds | Speed-up, measured part | Extrapolated | Looser caps | Mean cap / literal |")
+    print(
+        f"| Ours, all pairs, precision {precision:g} | Seconds | Speed-up, as run | Extrapolated | Looser caps | Cap / literal |"
+    )
     print("|---|---|---|---|---|---|")
     for name, result in results.items():
-        seconds = median_seconds(lambda method=result.method: verifier.verify(scenario, method), 1)
+        seconds = median_seconds(lambda method=result.method: verifier.verify(scenario, method), 3)
         ours = np.array([result.graph.get_edge_data(*pair, {"upper": 0})["upper"] for pair in caps])
         theirs = np.array(list(caps.values()))
         cells = f"{seconds:.2f} | {spent / seconds:.0f} | {whole / seconds:,.0f} | {np.sum(ours > theirs)}"
@@ -83,7 +92,7 @@ def against_the_slides():
 def against_uniform_cells():
     scenario = verifier.load(DEMO)
     print("\n| navigation.yaml | Cells | Edges | Risk | Verdict | Seconds |\n|---|---|---|---|---|---|")
-    methods = {"Polytope()": {}, "cells=48": {"cells": 48}, "cells=128": {"cells": 128}}
+    methods = {"Polytope()": {}, "cells=48": {"cells": 48}, "cells=96": {"cells": 96}}
     methods |= {f"cells=8, solver={solver}": {"cells": 8, "solver": solver} for solver in ("milp", "smt")}
     for name, settings in methods.items():
         result = verifier.verify(scenario, verifier.Polytope(**settings))
@@ -93,5 +102,6 @@ def against_uniform_cells():
 
 
 if __name__ == "__main__":
-    against_the_slides()
+    against_the_slides(small_loop(), (None, "milp", "smt"), 1e-5, 120)
+    against_the_slides(verifier.load(LIDAR), (None,), 1e-3, 30)
     against_uniform_cells()

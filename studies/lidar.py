@@ -25,7 +25,7 @@ METHODS = {
     "merged": replace(PLAIN, merge=True),
     "refined": REFINED,
     "refined and merged": replace(REFINED, merge=True),
-    "masses (the default caps)": verifier.Polytope(cells=10),
+    "masses": verifier.Polytope(cells=10),
     "masses, refined": verifier.Polytope(focus="domain", max_cells=1000),
 }
 WATCHED = (0.3, 0.3)
@@ -43,7 +43,7 @@ def draw_maps(results):
     panels = figure.subplots(2, 3).ravel()[[0, 1, 3, 4, 2, 5]]
     for axes, (name, result) in zip(panels, results.items(), strict=True):
         cells, _ = draw_cells(axes, result, 1, Normalize(0, 1))
-        axes.set_title(f"{name}: {len(result.model.cells):,} cells, mean {result.mean_risk.upper:.3f}")
+        axes.set_title(f"{name}: {len(result.model.cells):,} cells, mean {result.mean_risk.upper:.3f}", fontsize=10)
     figure.colorbar(cells, ax=list(panels), label="upper bound on the risk of a collision within 6 steps")
     return figure
 
@@ -59,12 +59,13 @@ def draw_bounds(scenario, results):
         model = results[name].model
         cells = np.random.default_rng(0).permutation(model.transitions.cells)[:150]
         risks = [simulated_risk(scenario, model.vertices(cell).mean(axis=0), 2000) for cell in cells]
-        right.plot(np.maximum(risks, 2e-4), model.arrays["risks"][1, cells], ".", label=name)
+        right.plot(risks, model.arrays["risks"][1, cells], ".", label=name)
     left.plot(horizons, [simulated_risk(question, WATCHED, 200_000) for question in shorter], "ks--", label="simulated")
     left.set(yscale="log", xlabel="horizon k", ylabel="risk", title=f"From the start {WATCHED}")
-    right.plot([2e-4, 1], [2e-4, 1], "k--", label="bound = risk")
-    right.set(xscale="log", yscale="log", ylabel="the cell's upper bound", title="150 cells of each map, k = 6")
-    right.set_xlabel("simulated risk from the cell's centre (2e-4: none in 2,000 runs)")
+    right.plot(*[np.geomspace(1e-5, 1)] * 2, "k--", label="bound = risk")
+    right.set_xscale("symlog", linthresh=5e-4, linscale=0.5)
+    right.set(xlim=(-1e-4, 1), yscale="log", ylabel="the cell's upper bound", title="150 cells of each map, k = 6")
+    right.set_xlabel("simulated risk from the cell's centre (2,000 runs)")
     for axes in (left, right):
         axes.legend()
         axes.grid(alpha=0.3)

@@ -266,3 +266,26 @@ def test_short_horizons_and_pictures_in_any_dimension(states, horizon, tmp_path)
     assert result.risk.lower <= horizon * ndtr(-2.2 / np.sqrt(len(states))) <= result.risk.upper <= horizon
     assert result.figure().axes[0].has_data()
     result.export(tmp_path / "model.drn")
+
+
+def random_room(generator):
+    angles = np.linspace(0, 2 * np.pi, 7, endpoint=False) + generator.uniform(0, 0.6, 7)
+    return (generator.uniform(0.9, 2, (7, 1)) * np.c_[np.cos(angles), np.sin(angles)]).round(1).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_grid_agrees_in_random_rooms(seed):
+    generator = np.random.default_rng(seed)
+    first, second = generator.choice(["0", "pi/4", "pi/2", "2", "pi", "-1"], 2)
+    equations = {"x": f"0.5*x + 0.3*min(ray(room, x, y, {first}), 1.5)", "y": f"0.6*y - 0.2*ray(room, x, y, {second})"}
+    extra = {"noise": NOISE, "sets": {"room": {"polygon": random_room(generator)}}}
+    scenario = scenario_of(equations, {"x": 0, "y": 0}, 3, domain=SQUARE, stay="room", extra=extra)
+    method = Polytope(focus="domain", max_cells=400, tolerance=0.01, merge=bool(seed % 2))
+    ours, grid = (verifier.verify(scenario, chosen) for chosen in (method, verifier.Grid(cells=300)))
+    points = np.vstack([generator.uniform(-1, 1, (100, 2)), generator.integers(-10, 10, (100, 2)) / 10])
+    (lower, upper), (least, most) = ours.risk_at(points), grid.risk_at(points)
+    assert np.all((lower <= most) & (least <= upper)) and np.median(upper - lower) < 0.3
+    model = ours.model
+    lower, upper = model.arrays["risks"][:, model.cells]
+    least, most = grid.risk_at([model.vertices(cell).mean(axis=0) for cell in model.cells])
+    assert np.all((lower <= most) & (least <= upper))

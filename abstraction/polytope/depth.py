@@ -21,7 +21,7 @@ from closedloop.evaluate import evaluate
 from closedloop.method import Budget
 from closedloop.rounding import EPS, UNDERFLOW, normal_tail
 
-_ROUNDS = 60
+_ROUNDS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +75,8 @@ class Pairs:
             if not len((pieces := pieces.take(self.sources.meeting(pieces)[0])).owner):
                 break
             bounds, probes, axes = self._bound(pieces, budget)
-            for probe in (probes, 0.5 * pieces.low + 0.5 * pieces.high):
-                np.maximum.at(reached, pieces.owner, self.depth_at(pieces.owner, probe))
+            owners, probes = np.tile(pieces.owner, 2), np.vstack([probes, pieces.balls()[0]])
+            np.maximum.at(reached, owners, self.depth_at(owners, probes))
             goes_on = (bounds > enough(reached)[pieces.owner]) & bool(left)
             goes_on &= np.bincount(pieces.owner, goes_on, len(reached))[pieces.owner] <= width
             np.maximum.at(proved, pieces.owner[~goes_on], bounds[~goes_on])

@@ -103,7 +103,10 @@ class Encoding:
             return operands[0 if ranges[2, 0] else 1]
         if node.op in (Op.RELU, Op.ABS):  # the larger of a and 0, or of a and −a
             other = _ZERO if node.op == Op.RELU else operands[0] and _ZERO - operands[0]
-            operands, ranges = [operands[0], other], np.array([ranges[0], -ranges[0, ::-1] * (node.op == Op.ABS)])
+            operands, ranges = (
+                [operands[0], other],
+                np.array([ranges[0], -ranges[0, ::-1] if node.op == Op.ABS else [0, 0]]),
+            )
         sign = -1 if node.op == Op.MIN else 1
         is_extreme = node.op in (Op.RELU, Op.ABS, Op.MAX, Op.MIN)
         for first, second in ((0, 1), (1, 0)) if is_extreme else ():

@@ -26,6 +26,8 @@ from closedloop.scenario import Scenario
 _FIRST_CELLS = 256
 _REFINEMENT_MEMORY = 3e9
 """Refinement stops here even on a larger machine, so that a question without an answer ends."""
+_FEW_PAIRS = 20_000
+"""Searching each pair pays on a small graph, whose cells are large, unless they are about to be cut."""
 _CHOICES = {"solver": (None, "smt", "milp"), "caps": ("masses", "faces"), "focus": ("initial", "domain")}
 
 
@@ -89,16 +91,21 @@ class Polytope(Method):
         if self.caps == "faces" and not (problem.noise.density.kind == GAUSSIAN).all():
             raise UnsupportedError("`caps: faces` needs Gaussian noise added to every state. Use `masses`.")
         partition = Partition(problem, self._first_counts(problem), budget)
-        tightener = Tightener(self.solver, self.precision, self.solver_seconds)
+        is_asked = bool(self.solver) or self.caps == "faces"
+        tightener = Tightener(self.solver, self.precision, self.solver_seconds, math.inf if is_asked else _FEW_PAIRS)
         transitions, lower, upper, start = None, 0.0, 1.0, None
+        finding: Finding | None = None
         while True:
             count = len(partition.cells)
             budget.report(task := f"{count:,} cells", 0.0)
             transitions = Transitions.of(partition, self.rules, transitions, budget)
             needed, free = transitions.memory(self._refines, budget), available_memory()
+            if needed > 0.8 * free and finding:
+                yield replace(finding, limit=_out_of_memory(needed))
+                return
             if needed > 0.8 * free:
                 raise self._too_large(count, needed, free)
-            if self.solver or self.caps == "faces":
+            if is_asked or not self._refines:
                 tightener.tighten(partition, transitions, budget)
             solution = recurse(partition, transitions, self._refines, budget, task)
             if solution.worst.lower >= lower and solution.worst.start is not None:
@@ -120,26 +127,28 @@ class Polytope(Method):
             if not self._refines or self._is_enough(scenario, *gap):
                 return
             shares = shares_of_gap(partition, transitions, solution, self.focus == "domain", budget)
-            stop = _beyond_refinement(shares, problem)
+            stop = _beyond_refinement(shares, problem, gap[1])
             if count >= self.max_cells:
                 stop = f"Refinement stopped at `max_cells`, with {count:,} cells."
             elif 2 * needed > min(_REFINEMENT_MEMORY, 0.5 * free):
-                stop = f"Refinement stopped at {count:,} cells, as more would take {gigabytes(2 * needed)} of memory."
+                stop = _out_of_memory(2 * needed)
             elif not stop and not cut_worst(partition, transitions.step, shares.cells, self.max_cells - count, budget):
-                stop = "No cut of a cell narrows the bounds. Check whether `initial` touches the property's sets."
+                stop = "No cut narrows the bounds. The loop may be undefined, or `initial` may touch a set."
             if stop:
                 yield replace(finding, limit=stop)
                 return
 
     def _first_counts(self, problem: Problem) -> tuple[int, ...]:
         first = min(_FIRST_CELLS, self.max_cells / 2)
-        cells = self.cells or min(max(int(first ** (1 / problem.size) + 1e-9), 1), 64)
-        counts = cells if isinstance(cells, tuple) else (cells,) * problem.size
+        given = self.cells or min(max(int(first ** (1 / problem.size) + 1e-9), 1), 64)
+        counts = given if isinstance(given, tuple) else (given,) * problem.size
         if len(counts) != problem.size or self.cells == ():
             raise ScenarioError(f"`cells` needs one number, or one for each of the {problem.size} states.")
-        needed, free = min(math.prod(counts), 1e30) * (400.0 + 200 * problem.size), available_memory()
+        cells = min(math.prod(counts), 10**30)
+        images = problem.layers * math.prod(problem.cases(cells).low.shape[:2])
+        needed, free = cells * (400.0 + (200 + 32 * images) * problem.size), available_memory()
         if needed > 0.8 * free:
-            raise self._too_large(math.prod(counts), needed, free)
+            raise self._too_large(cells, needed, free)
         return counts
 
     def _too_large(self, count: int, needed: float, free: float) -> ScenarioError:
@@ -161,11 +170,16 @@ class Polytope(Method):
         return Model.of(scenario, self.rules, finding).risk_at(points)
 
 
-def _beyond_refinement(shares: Shares, problem: Problem) -> str:
+def _out_of_memory(needed: float) -> str:
+    return f"Refinement stopped, as more cells would take {gigabytes(needed)} of memory. Try the grid method."
+
+
+def _beyond_refinement(shares: Shares, problem: Problem, upper: float) -> str:
     """Why more cells would not help, if they would not."""
     reducible = shares.cells.sum()
     if shares.outside > 2 * reducible + shares.lost:
         return "Runs that leave the `domain` are undecided, and they keep the bounds apart. Enlarge the domain."
-    if 20 * reducible < shares.lost < 1e4 * problem.prune * problem.steps:
+    pruned = problem.prune * problem.steps
+    if upper < pruned or 20 * reducible < shares.lost < 1e4 * pruned:
         return "The risk is too small to resolve. Set a `max_risk` above 0 near it, or use the grid method."
     return ""

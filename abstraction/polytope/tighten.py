@@ -16,7 +16,7 @@ from abstraction.polytope.transitions import Tightened, Transitions, sources_of
 from closedloop.arrays import Floats, Ints
 from closedloop.method import Budget
 
-_CHUNK = 1024
+_CHUNK = 2048
 _EASY_PIECES = 12
 _QUERY_SECONDS = 2.0
 
@@ -27,6 +27,8 @@ class Tightener:
     precision: float
     seconds: float
     """What the solver has left, over all partitions."""
+    most_pairs: float
+    """A graph with more caps above `precision` is left as it is."""
     counts: Counter[str] = field(default_factory=Counter)
 
     def tighten(self, partition: Partition, transitions: Transitions, budget: Budget) -> None:
@@ -37,6 +39,8 @@ class Tightener:
             return
         rows, each = transitions.rows(0, budget), step.shape[0] * step.shape[1]
         edges = np.flatnonzero((rows.upper > self.precision) & (rows.target != LOST))
+        if len(edges) > self.most_pairs:
+            return
         images, keys = transitions.keys(rows, edges)
         is_new = ~np.isin(keys, transitions.tightened.keys)
         edges, images, keys = edges[is_new], images[is_new], keys[is_new]
@@ -65,7 +69,7 @@ class Tightener:
                 break
             budget.report(f"asking the {self.solver} solver", done / len(hard))
             began, pair = time.monotonic(), pairs_at(np.array([place]))
-            deadline = began + min(_QUERY_SECONDS, self.seconds)
+            deadline = began + min(_QUERY_SECONDS, self.seconds, budget.seconds_left)
             query = Query(
                 pair, encoding_of(images[place]), reached[place], caps[place], self.precision, deadline, budget
             )
