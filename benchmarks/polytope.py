@@ -77,9 +77,7 @@ def against_the_slides(scenario, solvers, precision, most_seconds):
     whole = spent * len(neighbours) / len(caps)
     print(f"\n{scenario.name}, in {len(model.cells)} cells. The literal procedure did {len(caps)} of {len(neighbours)}")
     print(f"neighbouring pairs in {spent:.0f} s, with {timeouts} time-outs: about {whole:,.0f} s for all.\n")
-    print(
-        f"| Ours, all pairs, precision {precision:g} | Seconds | Speed-up, as run | Extrapolated | Looser caps | Cap / literal |"
-    )
+    print(f"| Precision {precision:g} | Seconds | Speed-up, as run | Extrapolated | Looser caps | Cap / literal |")
     print("|---|---|---|---|---|---|")
     for name, result in results.items():
         seconds = median_seconds(lambda method=result.method: verifier.verify(scenario, method), 3)
