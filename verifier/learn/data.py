@@ -1,0 +1,66 @@
+"""Tables of samples: CSV with a header, NPZ, or a mapping of arrays."""
+
+import csv
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from closedloop.arrays import Floats
+from closedloop.errors import ScenarioError, shorten
+from verifier.read.files import read_file
+
+Data = str | os.PathLike[str] | Mapping[str, ArrayLike]
+
+_MAX_BYTES, _FEWEST = 512 << 20, 20
+
+
+def read_table(data: Data, groups: Mapping[str, Sequence[str]]) -> list[Floats]:
+    """An (n, columns) array for each group, from its columns by name or from one matrix with the group's name."""
+    origin = "the data" if isinstance(data, Mapping) else str(data)
+    table = data if isinstance(data, Mapping) else _read(Path(data))
+    arrays: list[Floats] = []
+    for group, names in groups.items():
+        missing = [name for name in names if name not in table]
+        if missing and group not in table:
+            needed = ", ".join(name for names in groups.values() for name in names)
+            raise ScenarioError(f"{origin} has no column `{missing[0]}`. It needs these: {needed}.")
+        try:
+            array = np.array(table[group] if missing else np.transpose([table[name] for name in names]), np.float64)
+        except (TypeError, ValueError):
+            raise ScenarioError(f"{origin} needs columns of numbers, all of one length. Check `{group}`.") from None
+        array = array[:, None] if array.ndim == 1 else array
+        if array.shape[1:] != (len(names),) or (arrays and len(array) != len(arrays[0])):
+            raise ScenarioError(f"in {origin}, `{group}` has the shape {array.shape}. Give each sample one row.")
+        if not np.isfinite(array).all():
+            row = np.flatnonzero(~np.isfinite(array).all(axis=1))[0]
+            raise ScenarioError(f"sample {row + 1} of {origin} holds NaN or an infinity. Remove it.")
+        arrays.append(array)
+    if len(arrays[0]) < _FEWEST:
+        raise ScenarioError(f"{origin} has {len(arrays[0])} samples. Give at least {_FEWEST}.")
+    return arrays
+
+
+def _read(path: Path) -> Mapping[str, ArrayLike]:
+    content = read_file(path, _MAX_BYTES)
+    try:
+        if content.startswith(b"PK"):
+            with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+                return dict(stored)
+        header, _, body = content.decode("utf-8-sig").partition("\n")
+        names = [name.strip() for name in next(csv.reader([header]))]
+        if not body.strip():
+            raise ValueError("it has no samples")
+        if len(set(names)) < len(names):
+            raise ValueError("two columns have one name")
+        rows = np.loadtxt(io.StringIO(body), delimiter=",", quotechar='"', ndmin=2)
+        if rows.shape[1] != len(names):
+            raise ValueError(f"the header has {len(names)} names, and the rows have {rows.shape[1]} numbers")
+        return dict(zip(names, rows.T, strict=True))
+    except (ValueError, BadZipFile, csv.Error) as error:
+        advice = "Give an NPZ file of numbers, or a CSV file with a header."
+        raise ScenarioError(f"cannot read {path}: {shorten(error, 120).rstrip('.')}. {advice}") from None
