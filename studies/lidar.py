@@ -64,6 +64,7 @@ def draw_bounds(scenario, results):
     left.set(yscale="log", xlabel="horizon k", ylabel="risk", title=f"From the start {WATCHED}")
     right.plot(*[np.geomspace(1e-5, 1)] * 2, "k--", label="bound = risk")
     right.set_xscale("symlog", linthresh=5e-4, linscale=0.5)
+    right.set_xticks([0, 1e-3, 1e-2, 0.1, 1])
     right.set(xlim=(-1e-4, 1), yscale="log", ylabel="the cell's upper bound", title="150 cells of each map, k = 6")
     right.set_xlabel("simulated risk from the cell's centre (2,000 runs)")
     for axes in (left, right):
