@@ -24,7 +24,7 @@ from closedloop.ray import Ray, Wall
 Value = Fraction | int
 """A constant, or a node of the builder."""
 
-Outlines = Mapping[str, Callable[[], Sequence[Wall]]]
+Outlines = Mapping[str, Callable[[], tuple[tuple[int, ...], Sequence[Wall]]]]
 """For each named set, the way to its walls."""
 
 _OPERATORS = {ast.Add: Op.ADD, ast.Sub: Op.SUBTRACT, ast.Mult: Op.MULTIPLY, ast.Div: Op.DIVIDE, ast.Pow: Op.POWER}
@@ -173,7 +173,14 @@ class Scope:
             hint = suggest(name, self._outlines) if self._outlines else "Name one in `sets`; constants cannot use it."
             raise ScenarioError(f"`{name}` is not a named set. {hint}")
         x, y, angle = map(self.number, arguments[1:])
-        ray = Ray(self.builder, self._outlines[name](), self.node(x), self.node(y))
+        axes, walls = self._outlines[name]()
+        read = [self.builder.build([self.node(value)]).used_inputs & {*axes} for value in (x, y)]
+        if read == [{axes[1]}, {axes[0]}]:
+            raise ScenarioError(
+                f"the position's states come in the other order in `{name}`. A box has the order of `state`, and a "
+                "polygon that of its `axes`. Reorder those, or write the set as a polygon with `axes`."
+            )
+        ray = Ray(self.builder, walls, self.node(x), self.node(y))
         return ray.fixed(float(angle)) if isinstance(angle, Fraction) else ray.turning(angle)
 
     def _fold(self, op: Op, *arguments: Value) -> Value:

@@ -15,8 +15,8 @@ MAX_WALLS = 400
 NOT_PLANE = "`ray` needs a polygon, a box on two states, or a list of those on the same two states."
 
 
-def walls_of(region: Region) -> list[Wall]:
-    """The set's boundary, holes included, with the set on the left of each wall."""
+def walls_of(region: Region) -> tuple[tuple[int, ...], list[Wall]]:
+    """The set's two states, and its boundary, holes included, with the set on the left of each wall."""
     axes: set[tuple[int, ...]] = set()
     parts = shapely.get_parts(_shape(region, axes))
     if len(axes) != 1 or not len(parts) or not all(part.area for part in parts):
@@ -25,7 +25,7 @@ def walls_of(region: Region) -> list[Wall]:
     walls = [(start, end) for ring in rings for start, end in pairwise(ring.coords) if start != end]
     if len(walls) > MAX_WALLS:
         raise ScenarioError(f"`ray` takes a set of up to {MAX_WALLS} walls, and this has {len(walls)}. Simplify it.")
-    return walls
+    return axes.pop(), walls
 
 
 def _shape(region: Region, axes: set[tuple[int, ...]]) -> shapely.Geometry:
@@ -44,7 +44,8 @@ def _shape(region: Region, axes: set[tuple[int, ...]]) -> shapely.Geometry:
     elif isinstance(region, Union):
         members = [_shape(member, axes) for member in region.members]
         union = shapely.union_all(members)
-        if any(union.contains_properly(member) for member in members):
+        others = (shapely.union_all(members[:place] + members[place + 1 :]) for place in range(len(members)))
+        if any(rest.covers(member) for rest, member in zip(others, members, strict=True)):
             raise ScenarioError(
                 "a member of the list lies inside the others, where `ray` would not see it. "
                 "For a room with obstacles, write `min(ray(room, ...), ray(obstacles, ...))`."

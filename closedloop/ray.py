@@ -78,9 +78,9 @@ class Ray:
             return ex * point[1] - ey * point[0]
 
         vertices = sorted({start for start, _ in self.walls}, key=lambda vertex: (across(vertex), vertex))
-        slack = _IN_LINE * max(abs(end) for vertex in vertices for end in vertex)
         borders = vertices[:1]
         for vertex in vertices:
+            slack = _IN_LINE * max(abs(ex * y) + abs(ey * x) for x, y in (vertex, borders[-1]))
             if across(vertex) - across(borders[-1]) > 2 * slack:
                 borders.append(vertex)
 

@@ -104,6 +104,22 @@ def test_flowpipe_pieces_are_shared_out(cluster):
     assert tasks_run(cluster) >= before + 2
 
 
+@pytest.mark.parametrize("settings", [{}, {"solver": "milp", "precision": 1e-5, "solver_seconds": 2}])
+def test_polytope_caps_are_shared_out(cluster, settings):
+    scenario = scenario_of(
+        {"x": "relu(x + y) - abs(y)", "y": "y/2"},
+        {"x": 0, "y": 0},
+        3,
+        std={"x": 0.2, "y": 0.2},
+        domain={"x": [-1, 1], "y": [-1, 1]},
+        stay="domain",
+    )
+    before, method = tasks_run(cluster), verifier.Polytope(cells=5, **settings)
+    shared = verifier.verify(scenario, method, scheduler=cluster.address)
+    assert shared.risk == pytest.approx(verifier.verify(scenario, method).risk, abs=0.01)
+    assert tasks_run(cluster) >= before + 2
+
+
 def test_a_time_limit_holds_on_a_cluster(cluster):
     scenario = scenario_of({"x": "-y", "y": "x"}, "x*x + y*y <= 1", 1, kind="rate", stay="x*x + y*y <= 1 + 1e-9")
     assert verifier.verify(scenario, "flowpipe", scheduler=cluster.address, timeout=1.5).stopped == "timeout"

@@ -289,3 +289,9 @@ def test_the_grid_agrees_in_random_rooms(seed):
     lower, upper = model.arrays["risks"][:, model.cells]
     least, most = grid.risk_at([model.vertices(cell).mean(axis=0) for cell in model.cells])
     assert np.all((lower <= most) & (least <= upper))
+
+
+def test_discrete_noise_that_cannot_fail_has_no_risk_at_all():
+    extra = {"noise": {"x": {"values": [-0.1, 0.1]}}}
+    scenario = scenario_of({"x": "x/2"}, {"x": 0}, 5, domain={"x": [-1, 1]}, stay="domain", max_risk=0, extra=extra)
+    assert verifier.verify(scenario, verifier.Polytope(cells=16)).risk == (0, 0)

@@ -93,3 +93,21 @@ def test_a_name_stands_for_its_set():
 def test_slips_are_refused(reading, sets, message):
     with pytest.raises(verifier.ScenarioError, match=message):
         sensor(reading, {**SETS, **sets})
+
+
+@pytest.mark.parametrize(
+    ("reading", "room", "message"),
+    [
+        ("ray(room, y, x, 0)", {"x": [0, 2], "y": [0, 8]}, "other order"),
+        ("ray(room, x, y, 0)", {"polygon": ROOM, "axes": ["y", "x"]}, "other order"),
+        ("ray(room, x, y, 0)", [{"x": [0, 8], "y": [0, 8]}, {"x": [2, 3], "y": [0, 2]}], "inside the others"),
+    ],
+)
+def test_a_map_that_would_be_misread_is_refused(reading, room, message):
+    with pytest.raises(verifier.ScenarioError, match=message):
+        sensor(reading, {"room": room})
+
+
+def test_a_far_vertex_does_not_erase_a_near_wall():
+    scenario = sensor("ray(room, x, y, 0)", {"room": {"x": [-1e12, 2], "y": [0, 1]}})
+    assert evaluate(scenario.loop.dynamics, np.array([[1, 0.5, 0]]))[0, 0] == 1

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from abstraction.flowpipe import Flowpipe
     from abstraction.grid import Grid
+    from abstraction.invariant import Invariant
     from abstraction.polytope import Polytope
     from closedloop.errors import ScenarioError, UnsupportedError
     from closedloop.falsify import Falsify
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from closedloop.montecarlo import Simulate
     from closedloop.network import Network
     from hj import LevelSet
+    from verifier.invariant import free_space
+    from verifier.learn import repair, train
     from verifier.read.network import load_network
     from verifier.region import SafeRegion
     from verifier.result import Result, Risk
@@ -37,6 +40,7 @@ __all__ = [
     "Flowpipe",
     "Grid",
     "Interrupted",
+    "Invariant",
     "LevelSet",
     "Network",
     "Polytope",
@@ -50,12 +54,15 @@ __all__ = [
     "Verdict",
     "Witness",
     "compare",
+    "free_space",
     "load",
     "load_comparison",
     "load_network",
     "load_result",
     "margin",
+    "repair",
     "sweep",
+    "train",
     "verify",
 ]
 

@@ -18,6 +18,7 @@ from verifier.result import Result, Risk
 
 if TYPE_CHECKING:
     import networkx as nx
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _EDGE_BYTES = 600
@@ -78,3 +79,11 @@ class PolytopeResult(Result):
         from verifier.report.partition import draw_partition  # matplotlib is slow to import
 
         return draw_partition(self)
+
+    def _draw_on(self, axes: Axes) -> None:
+        from verifier.report.partition import colour_scale, draw_cells
+
+        if self.finding.arrays and len(self.scenario.loop.states) > 1:
+            axes.figure.colorbar(draw_cells(axes, self, 1, colour_scale(self))[0], ax=axes, label="upper bound")
+        else:
+            super()._draw_on(axes)

@@ -59,6 +59,8 @@ class Strategy:
             search = self._start(self._preferred("falsify"))
             self._turn(search)
         provers = ["grid", "flowpipe"] if grid_first else ["flowpipe", "grid"]
+        if self._noiseless and self.scenario.property.unbounded:
+            provers.insert(0, "invariant")
         # Settings in the file ask for that method, so it goes first.
         self._take_turns([self._start(self._preferred(name)) for name in sorted(provers, key=self._is_unset)])
         learned = self.bounds != (0, 1) or any(attempt.finding.arrays for attempt in self.attempts)

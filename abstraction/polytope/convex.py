@@ -114,6 +114,10 @@ class Convex:
         from scipy.spatial import ConvexHull, QhullError  # slow to import
 
         low, high = self.bounds
+        if len(low) > 4:  # Qhull takes up to a minute there, and cannot be stopped
+            points = np.random.default_rng(0).uniform(low, high, (1024, len(low)))
+            planes = np.array([[value / max(map(abs, plane[:-1])) for value in plane] for plane in self.planes])
+            return float(np.all(points @ planes[:, :-1].T + planes[:, -1] <= 0, axis=1).mean())
         try:
             return float(ConvexHull((self.points - low) / (high - low)).volume) if len(low) > 1 else 1.0
         except QhullError:  # too thin to measure

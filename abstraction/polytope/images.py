@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -108,9 +109,9 @@ class Sources:
         if not rounds or not len(self.low):
             return np.stack(enclose(self.graph, self.low, self.high, budget.check), axis=1)
         parts = (self.take(slice(start, start + _CHUNK)) for start in range(0, len(self.low), _CHUNK))
-        return np.concatenate([part._hull(rounds, budget) for part in parts])
+        return np.concatenate(budget.map(partial(Sources._hull, rounds=rounds), list(parts)))
 
-    def _hull(self, rounds: int, budget: Budget) -> Floats:
+    def _hull(self, budget: Budget, rounds: int) -> Floats:
         # Both hold −low and high, so that one maximum serves for both ends.
         outer, reached = np.full((2, len(self.low), 2, self.graph.outputs), -np.inf)
         pieces = self.whole()

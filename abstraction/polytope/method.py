@@ -37,6 +37,7 @@ class Polytope(Method):
 
     name: ClassVar[str] = "polytope"
     claim: ClassVar[Claim] = Claim.PROVED
+    has_map: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None
     """On each axis of the domain, before the cuts along the sets: one number, or one for each state."""

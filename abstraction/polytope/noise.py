@@ -90,6 +90,11 @@ class Uncertainty:
         return any(source != Gaussian(0.0) for source in self._loop.noise.values())
 
     @property
+    def has_no_tails(self) -> bool:
+        """Whether the outcomes cover all that the noise can do."""
+        return all(isinstance(source, Discrete | Uniform) for source in self._inputs.values())
+
+    @property
     def spread(self) -> Floats:
         """The density's standard deviation on each axis."""
         kind, ends, _ = self.density

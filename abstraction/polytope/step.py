@@ -55,10 +55,13 @@ class Step:
             sign * np.maximum.reduceat(self._most(rows, sign * side, budget), rows.first[:-1])
             for sign, side in zip((-1, 1), values, strict=True)
         )
+        worst = upper.clip(0, 1).reshape(-1, *self.shape).max(axis=2)
         lower, upper = (side.clip(0, 1).reshape(-1, *self.shape) @ self.cases.weights for side in (lower, upper))
         if self.undecided:
             rounding = (self.shape[1] + 2) * EPS
             lower, upper = lower * (1 - rounding), np.minimum((upper + self.undecided) * (1 + rounding), 1)
+        if self.problem.noise.has_no_tails:  # a mean is at most the largest value
+            upper = np.minimum(upper, worst)
         if not self.problem.noise.is_random:  # the risk is 0 or 1
             lower, upper = np.ceil(lower), np.floor(upper)
         return lower.max(axis=1), upper.max(axis=1), upper.argmax(axis=1)

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from closedloop.arrays import Floats, Ints
 from closedloop.method import Budget
 
 _CHUNK = 2048
+_QUERIES = 256
 _EASY_PIECES = 12
 _QUERY_SECONDS = 2.0
 
@@ -51,30 +53,25 @@ class Tightener:
             return Pairs.of(step, sources.take(inverse * each + images[places] % each), rows.target[edges[places]])
 
         caps, reached = rows.upper[edges].astype(float), np.zeros(len(edges))
-        for start in range(0, len(edges), _CHUNK):
-            budget.report("bounding the moves", start / len(edges))
-            places = np.arange(start, min(start + _CHUNK, len(edges)))
-            reached[places], caps[places] = self._by_enclosures(pairs_at(places), caps[places], budget)
-
-        @lru_cache(maxsize=256)
-        def encoding_of(image: int) -> Encoding:
-            return Encoding(pairs_at(np.searchsorted(images, [image])).sources, budget)
+        for wave, done in _waves(np.arange(len(edges)), _CHUNK, budget):
+            budget.report("bounding the moves", done)
+            answers = budget.map(
+                partial(_by_enclosures, self.precision), [(pairs_at(part), caps[part]) for part in wave]
+            )
+            for part, answer in zip(wave, answers, strict=True):
+                reached[part], caps[part] = answer
 
         hard = np.flatnonzero(caps > reached + self.precision)
         self.counts.update(pairs=len(edges), solved=0, unsettled=len(hard))
-        for done, place in enumerate(hard[np.argsort((reached - caps)[hard])] if self.solver else ()):
-            from abstraction.polytope.solvers import Query  # the solvers are slow to import
-
+        for wave, done in _waves(hard[np.argsort((reached - caps)[hard])], _QUERIES, budget):
             if not self.solver or self.seconds <= 0:
                 break
-            budget.report(f"asking the {self.solver} solver", done / len(hard))
-            began, pair = time.monotonic(), pairs_at(np.array([place]))
-            deadline = began + min(_QUERY_SECONDS, self.seconds, budget.seconds_left)
-            query = Query(
-                pair, encoding_of(images[place]), reached[place], caps[place], self.precision, deadline, budget
-            )
-            caps[place] = query.solve(self.solver)
-            self.counts.update(solved=1, unsettled=-int(query.cap <= query.reached + self.precision))
+            budget.report(f"asking the {self.solver} solver", done)
+            began, ask = time.monotonic(), partial(_by_solver, self.solver, self.precision, self.seconds)
+            replies = budget.map(ask, [(pairs_at(part), images[part], reached[part], caps[part]) for part in wave])
+            for part, (found, counts) in zip(wave, replies, strict=True):
+                caps[part] = found
+                self.counts.update(counts)
             self.seconds -= time.monotonic() - began
 
         single = caps.astype(np.float32)
@@ -82,16 +79,45 @@ class Tightener:
         keys, single = np.r_[transitions.tightened.keys, keys], np.r_[transitions.tightened.caps, single]
         transitions.tightened = Tightened(np.sort(keys), single[np.argsort(keys)])
 
-    def _by_enclosures(self, pairs: Pairs, caps: Floats, budget: Budget) -> tuple[Floats, Floats]:
-        """Caps that some mean attains, and proved ones. Most masses are below the cap at the cell's centre already."""
-        whole = pairs.sources.whole()
-        depths = pairs.depth_at(whole.owner, 0.5 * whole.low + 0.5 * whole.high)
-        left = np.flatnonzero(caps > pairs.cap(depths) + self.precision)
 
-        def enough(seen: Floats) -> Floats:
-            wanted = pairs.cap(seen) + 0.99 * self.precision
-            return np.where(wanted >= caps[left], np.inf, pairs.depth_for(wanted))
+def _waves(places: Ints, size: int, budget: Budget) -> Iterator[tuple[list[Ints], float]]:
+    """A batch for each worker at a time, and the share that is done before it."""
+    for start in range(0, len(places), size * budget.workers):
+        wave = places[start : start + size * budget.workers]
+        yield np.array_split(wave, min(budget.workers, len(wave))), start / len(places)
 
-        depths[left], proved = pairs.take(left).search(depths[left], enough, _EASY_PIECES, budget)
-        caps[left] = np.minimum(caps[left], pairs.cap(proved))
-        return pairs.cap(depths), caps
+
+def _by_enclosures(precision: float, batch: tuple[Pairs, Floats], budget: Budget) -> tuple[Floats, Floats]:
+    """Caps that some mean attains, and proved ones. Most masses are below the cap at the cell's centre already."""
+    pairs, caps = batch[0], batch[1].copy()
+    whole = pairs.sources.whole()
+    depths = pairs.depth_at(whole.owner, 0.5 * whole.low + 0.5 * whole.high)
+    left = np.flatnonzero(caps > pairs.cap(depths) + precision)
+
+    def enough(seen: Floats) -> Floats:
+        wanted = pairs.cap(seen) + 0.99 * precision
+        return np.where(wanted >= caps[left], np.inf, pairs.depth_for(wanted))
+
+    depths[left], proved = pairs.take(left).search(depths[left], enough, _EASY_PIECES, budget)
+    caps[left] = np.minimum(caps[left], pairs.cap(proved))
+    return pairs.cap(depths), caps
+
+
+def _by_solver(
+    solver: str, precision: float, seconds: float, batch: tuple[Pairs, Ints, Floats, Floats], budget: Budget
+) -> tuple[Floats, Counter[str]]:
+    """Lowers the caps in turn, for at most `seconds`. Pairs with the same image share its encoding."""
+    from abstraction.polytope.solvers import Query  # the solvers are slow to import
+
+    (pairs, images, reached, caps), counts = batch, Counter[str]()
+    end, caps, encodings = time.monotonic() + seconds, caps.copy(), dict[int, Encoding]()
+    for place, image in enumerate(images):
+        if (now := time.monotonic()) >= end:
+            break
+        pair = pairs.take(np.array([place]))
+        encodings[image] = encodings.get(image) or Encoding(pair.sources, budget)
+        deadline = min(now + min(_QUERY_SECONDS, budget.seconds_left), end)
+        query = Query(pair, encodings[image], reached[place], caps[place], precision, deadline, budget)
+        caps[place] = query.solve(solver)
+        counts.update(solved=1, unsettled=-int(query.cap <= query.reached + precision))
+    return caps, counts

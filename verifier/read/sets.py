@@ -26,7 +26,7 @@ def declare_sets(file: ScenarioFile, names: Names) -> None:
     """Make the named sets known to other sets, and their walls to `ray`."""
 
     @cache
-    def walls(name: str) -> list[Wall]:
+    def walls(name: str) -> tuple[tuple[int, ...], list[Wall]]:
         from closedloop.outline import walls_of  # few scenarios need shapely
 
         reader = SetReader(names, tuple(file.state), no_timing="`ray` needs walls that stay. Remove `during`.")

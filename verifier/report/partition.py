@@ -15,6 +15,7 @@ from abstraction.polytope.model import Model
 from closedloop.arrays import Floats
 from verifier.polytope import PolytopeResult
 from verifier.report.frame import new_figure, sample_runs
+from verifier.report.plane import risk_floor
 from verifier.report.regions import draw_initial, draw_regions, ranked_axes
 
 _RUN = "#0f172a"
@@ -22,12 +23,11 @@ _RUN = "#0f172a"
 
 def draw_partition(result: PolytopeResult) -> Figure:
     figure, scenario = new_figure(result), result.scenario
-    floor = max(1e-3 * min(scenario.property.max_risk or 1.0, result.risk.upper or 1.0), 1e-30)
     if len(scenario.loop.states) == 1:
-        _draw_line(figure.add_axes((0.08, 0.12, 0.89, 0.72)), result, floor)
+        _draw_line(figure.add_axes((0.08, 0.12, 0.89, 0.72)), result, risk_floor(result))
         return figure
     panels = [figure.add_axes((left, 0.2, 0.39, 0.64)) for left in (0.06, 0.51)]
-    norm = LogNorm(floor, 1) if scenario.property.max_risk != 0 else Normalize(0, 1)
+    norm = colour_scale(result)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         (cells, handles), _ = (draw_cells(axes, result, side, norm) for axes, side in zip(panels, (1, 0), strict=True))
         paths = sample_runs(result).states[..., _shown(result)]
@@ -39,6 +39,10 @@ def draw_partition(result: PolytopeResult) -> Figure:
     handles.append(Line2D([], [], color=_RUN, label="sample run"))
     figure.legend(handles=handles, loc="lower center", ncols=6, frameon=False)
     return figure
+
+
+def colour_scale(result: PolytopeResult) -> Normalize:
+    return LogNorm(risk_floor(result), 1) if result.scenario.property.max_risk != 0 else Normalize(0, 1)
 
 
 def draw_cells(axes: Axes, result: PolytopeResult, side: int, norm: Normalize) -> tuple[PolyCollection, list[Artist]]:
