@@ -123,6 +123,17 @@ def test_without_noise_starts_are_safe_unsafe_or_undecided(kind, equation, horiz
     assert verify(scenario_of({"x": equation}, {"x": [0, border - 0.02]}, horizon, **data), Grid()).risk == (0, 0)
 
 
+def test_a_flow_with_no_time_is_judged_at_its_start():
+    extra = {"disturbance": {"x": [-1, 1]}}
+    scenario = scenario_of({"x": "-x"}, {"x": 0}, 0, kind="rate", domain=LINE, stay="domain", extra=extra)
+    assert verify(scenario, Grid()).risk == (0, 0)
+
+
+def test_a_run_that_grazes_an_obstacle_ends_the_refinement():
+    result = verify(scenario_of({"x": "x + 1/3"}, {"x": 0}, 3, domain=LINE, avoid="x*x >= 1"), Grid())
+    assert result.risk == (0, 1) and "Refinement stopped" in result.reason
+
+
 def test_a_collision_between_two_samples():
     sampled = {"controller": {"period": 1, "define": {"u": 2}}, "noise": {"y": {"std": 0.1}}}
     scenario = scenario_of(

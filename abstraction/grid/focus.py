@@ -161,5 +161,5 @@ def _resample(points: Floats, weights: Floats, count: int, generator: np.random.
 def _smooth(errors: Floats) -> Floats:
     """The runs are too few to meet every slab."""
     radius = len(errors) // 64 + 1
-    bump = np.hanning(2 * radius + 3)[1:-1] ** (2 if radius > 1 else 4)
-    return np.convolve(np.pad(errors, radius, "edge"), bump / bump.sum(), "valid")
+    sums = np.r_[0, np.cumsum(np.pad(errors, radius, "edge"))]
+    return 0.5 * errors + 0.5 * (sums[2 * radius + 1 :] - sums[: len(errors)]) / (2 * radius + 1)

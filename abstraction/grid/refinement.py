@@ -20,6 +20,7 @@ from closedloop.method import Budget, Claim, Finding
 _MOST_MEMORY = 7e9
 _MOST_IMAGES = 3e8
 _MOST_FLOWS = 4e6
+_MOST_PER_AXIS = 1 << 20
 _MOST_READS = 2e11
 """Refinement stops at these even on a larger machine, so that a question without an answer ends."""
 
@@ -162,8 +163,8 @@ class Refinement:
             following = Scheme(problem, focus.refined(growth, self._gaps[-1]))
             counts = following.cells.counts
             images = math.prod(counts) * following.branches.count
-            if math.prod(counts) <= math.prod(scheme.cells.counts):
-                return "the cells are as small as the numbers allow"
+            if math.prod(counts) <= math.prod(scheme.cells.counts) or max(counts) > _MOST_PER_AXIS:
+                return "the cells are as small as is of use"
             if (needed := following.memory) > min(_MOST_MEMORY, 0.6 * available_memory()):
                 reason = f"{describe_counts(counts)} cells would take {gigabytes(needed)} of memory"
             elif images > (_MOST_FLOWS if problem.scenario.loop.continuous else _MOST_IMAGES):

@@ -20,7 +20,7 @@ _PROBES = 32
 def split(problem: Problem, sides: Floats, cells: int) -> Branches:
     """Branches whose images are blurred by about `sides`, or as near to that as so many `cells` can afford."""
     sources, ranges, loop = problem.noise.sources, problem.ranges, problem.scenario.loop
-    if not len(ranges) and all(isinstance(source, Discrete) for source in sources):
+    if not problem.steps or (not len(ranges) and all(isinstance(source, Discrete) for source in sources)):
         return problem.unsplit
     with np.errstate(all="ignore"):
         needs = np.clip(np.nan_to_num(_blurs(problem) / sides, nan=np.inf).max(axis=1), 1, 4096)
