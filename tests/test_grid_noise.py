@@ -10,6 +10,7 @@ from scipy.stats import irwinhall, multivariate_normal, norm
 from support import runs_from, scenario_of, simulated_interval
 from test_grid import assert_around, random_set
 
+import verifier
 from verifier import Grid, verify
 
 LINE, SQUARE = {"x": [-4, 4]}, {"x": [-4, 4], "y": [-4, 4]}
@@ -217,3 +218,13 @@ def test_the_map_of_a_loop_without_noise_agrees_with_its_runs(kind):
     lower, upper = verify(scenario, Grid(cells=100)).risk_at(starts)
     failed = runs_from(scenario, starts).failed
     assert np.all(lower <= failed) and np.all(failed <= upper) and np.mean(upper - lower) < 0.2
+
+
+@pytest.mark.parametrize(("edge", "horizon"), [(0.99, 200), (-0.2, 2000)])
+def test_a_risk_that_underflows_is_not_taken_for_zero_or_for_more(edge, horizon):
+    extra = {"noise": {"x": {"uniform": [-1, 1]}}}
+    scenario = scenario_of(
+        {"x": 0}, {"x": 1}, horizon, domain={"x": [-2, 2]}, reach={"x": [-2, edge]}, max_risk=0, extra=extra
+    )
+    result = verifier.verify(scenario, verifier.Grid())
+    assert result.risk.lower == 0 < result.risk.upper < 1e-100

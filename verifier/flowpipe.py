@@ -8,6 +8,7 @@ from closedloop.arrays import Floats
 from verifier.result import Result
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -32,3 +33,8 @@ class FlowpipeResult(Result):
 
     def figure(self) -> Figure:
         return self.plot_runs()
+
+    def _draw_on(self, axes: Axes) -> None:
+        from verifier.report.runs import draw_main_view
+
+        draw_main_view(axes, self)

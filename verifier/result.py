@@ -128,9 +128,10 @@ class Result:
         return axes
 
     def _draw_on(self, axes: Axes) -> None:
-        from verifier.report.runs import draw_main_view
+        from verifier.report.frame import sample_runs
+        from verifier.report.picture import draw_map
 
-        draw_main_view(axes, self)
+        draw_map(axes, self, sample_runs(self))
 
     def plot_runs(self, *views: Sequence[str]) -> Figure:
         """Sample runs, the sets, and any tube or witness. A view is two states, such as ("x", "y"), or ("t", "x")."""

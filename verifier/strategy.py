@@ -70,6 +70,9 @@ class Strategy:
     def _is_unset(self, name: str) -> bool:
         return name not in self.scenario.methods
 
+    def _has_settings(self, attempt: Attempt) -> bool:
+        return attempt.method is self.scenario.methods.get(attempt.method.name)
+
     def _preferred(self, name: str) -> Method:
         return preferred_method(self.scenario, name)
 
@@ -98,7 +101,7 @@ class Strategy:
     def _is_wanted(self, attempt: Attempt) -> bool:
         if attempt.is_over:
             return False
-        if attempt.required or attempt.method is self.scenario.methods.get(attempt.method.name):
+        if attempt.required or self._has_settings(attempt):
             return self.witness is None
         if self._is_settled():
             return (
@@ -123,8 +126,8 @@ class Strategy:
             return
         except ScenarioError as error:
             if attempt.required or not isinstance(error, UnsupportedError):
-                preferred = attempt.method is self.scenario.methods.get(attempt.method.name)
-                raise type(error)(str(error), self.scenario.places[attempt.method.name if preferred else ""]) from None
+                place = self.scenario.places[attempt.method.name if self._has_settings(attempt) else ""]
+                raise type(error)(str(error), place) from None
             self.attempts.remove(attempt)
             self.refusals.append(str(error)[0].upper() + str(error)[1:])
             return
@@ -155,9 +158,9 @@ class Strategy:
         if not self.attempts:  # stopped before the first had begun
             method = self._named or self._preferred("grid")
             return method, Finding(0.0, 1.0, method.claim)
-        main = next((attempt for attempt in self.attempts if attempt.required), None) or min(
-            self.attempts, key=self._rank
-        )
+        asked = (attempt for attempt in self.attempts if attempt.turns and self._has_settings(attempt))
+        required = (attempt for attempt in self.attempts if attempt.required)
+        main = next(required, None) or next(asked, None) or min(self.attempts, key=self._rank)
         finding, (lower, upper) = main.finding, self.bounds
         if main.method.claim == Claim.PROVED or self._is_settled():
             finding = replace(finding, lower=lower, upper=upper, claim=Claim.PROVED, confidence=None)

@@ -194,7 +194,8 @@ class AxisPlan:
         rings = max(math.ceil(min(self.reach / np.median(np.diff(edges)), len(edges))), 1)
         beyond = (self.reach + 4 * np.spacing(np.abs(edges).max())) * np.arange(1, rings + 1) / rings
         coarse = np.r_[edges[0] - beyond[::-1], edges, edges[-1] + beyond]
-        left, right = coarse[:-1], coarse[1:]
+        used = (coarse[1:] >= self.low) & (coarse[:-1] <= self.high)
+        left, right = coarse[:-1][used], coarse[1:][used]
         wide = right - left > 2 * beyond[-1]
         near = np.linspace(0, beyond[-1], -(-per_cell // 2) + 1)
         parts = np.linspace(left[~wide], right[~wide], per_cell, endpoint=False), left[wide, None] + near

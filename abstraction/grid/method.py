@@ -35,6 +35,7 @@ class Grid(Method):
 
     name: ClassVar[str] = "grid"
     claim: ClassVar[Claim] = Claim.PROVED
+    has_map: ClassVar[bool] = True
     takes_unbounded: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None

@@ -129,7 +129,7 @@ class Refinement:
     def _obstacle(self, scheme: Scheme) -> tuple[str, bool]:
         """What keeps the bounds apart, other than the cells, and whether no grid can overcome it."""
         lower, upper, gaps = self._lower, self._upper, self._gaps
-        if upper <= 100 * self._problem.dropped:
+        if upper <= 100 * max(self._problem.dropped, 1e-150):
             return "The risk is too small to resolve. Set a `max_risk` above 0 near it.", True
         note = ""
         if self._can_leak and (len(gaps) == 1 or gaps[-1] > 0.6 * gaps[-2]):

@@ -100,6 +100,9 @@ class Scheme:
         total += 48 * sum(float(plan.size) * plan.window for plan in plans if plan.smooth)
         if not self.shares_sweeps:
             total += 32 * math.prod(float(plan.size) for plan in plans)
+        else:  # each slab's table of chances, which has a part for every axis
+            rows = min(math.prod(map(float, counts)) * self.branches.count, 8 * 16.0 * max(counts))
+            total += 16 * (size + 1) * rows * max(plan.window for plan in plans)
         if self.is_second_order:
             axes = zip(self.cells.edges, problem.spreads, *means, strict=True)
             nodes = [len(taylor.place_nodes(edges, spread.std, low, high, size)) for edges, spread, low, high in axes]
@@ -190,7 +193,7 @@ class Stepper:
         lower, upper = (side.reshape(*branches.shape, -1) for side in (values.lower, values.upper))
         planes, (least, most), rounding = values.planes, branches.masses, (branches.shape[1] + 8) * EPS
         if branches.shape[1] > 1 or branches.lost:
-            lower = np.einsum("cpn,p->cn", lower, least) * (1 - rounding)
+            lower = np.maximum(np.einsum("cpn,p->cn", lower, least) * (1 - rounding) - 1e-300, 0)
             # A product that underflows must not pass for a proved 0.
             lost = branches.lost + 1e-250 * upper.any(axis=1)
             upper = np.minimum((np.einsum("cpn,p->cn", upper, most) + lost) * (1 + rounding), 1)

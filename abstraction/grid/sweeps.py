@@ -5,7 +5,7 @@ import numpy as np
 from abstraction.grid.kernels import STRIP
 from closedloop.arrays import Floats, Ints
 from closedloop.jit import kernel
-from closedloop.rounding import tail_bounds
+from closedloop.rounding import UNDERFLOW, tail_bounds
 
 
 @kernel
@@ -113,7 +113,10 @@ def _sweep_strip(
             scratch[0, line] += step * (largest if step > 0.0 else smallest)
             scratch[1, line] = max(scratch[1, line], beyond)
     for line in lines:
-        target[np.uint64(out) + line] = max(sign * min(scratch[0, line], scratch[1, line]), 0.0)
+        bound = sign * min(scratch[0, line], scratch[1, line])
+        if bound < UNDERFLOW:  # a later product could underflow, and pass for a proved 0
+            bound = UNDERFLOW if sign > 0.0 and bound > 0.0 else 0.0
+        target[np.uint64(out) + line] = bound
 
 
 @kernel

@@ -65,7 +65,10 @@ def _single(entry: NoiseSection, names: Names, key: Key) -> Noise | None:
             raise error((*key, "std"), "`std` cannot be negative, or above 1e100. Give the standard deviation.")
         return Gaussian(std) if std else None
     if entry.uniform is not None and given == {"uniform"}:
-        return Uniform(*map(float, names.interval(entry.uniform, (*key, "uniform"))))
+        low, high = map(float, names.interval(entry.uniform, (*key, "uniform")))
+        if max(-low, high) > 1e100:
+            raise names.document.error((*key, "uniform"), "`uniform` must lie within ±1e100. Rescale the state.")
+        return Uniform(low, high)
     if entry.values and given <= {"values", "weights"}:
         values = tuple(float(names.number(text, (*key, "values"))) for text in entry.values)
         texts = ["1"] * len(values) if entry.weights is None else entry.weights

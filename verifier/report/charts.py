@@ -1,7 +1,6 @@
 """The figures of a comparison."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from closedloop.errors import ScenarioError, shorten
+from closedloop.errors import shorten
 from closedloop.method import Claim
-from verifier.report.regions import PIXELS, draw_initial, draw_regions, pixels, ranked_axes
+from verifier.report.plane import Slice, has_map
+from verifier.report.regions import draw_initial, draw_regions, ranked_axes
 from verifier.result import Result
 from verifier.study.row import Row
 
@@ -73,11 +73,8 @@ def maps_chart(results: Labelled) -> Figure | None:
         next((result.finding.start for _, result in results if result.finding.start), scenario.initial.parts[0].low)
     )
     limits = [(domain.low[axis], domain.high[axis]) for axis in shown]
-    centres, maps = np.mean(pixels(shown, anchor, limits), axis=0), []
-    for label, result in results:
-        if result.method.has_map and result.finding.arrays:
-            with suppress(ScenarioError):
-                maps.append((label, result.risk_at(centres)[1].reshape(PIXELS, PIXELS).T))
+    view = Slice.of(shown, anchor, limits)
+    maps = [(label, result.risk_at(view.centres)[1]) for label, result in results if has_map(result)]
     if not maps:
         return None
     columns, floor = min(len(maps), 3), _floor([result for _, result in results])
@@ -87,14 +84,7 @@ def maps_chart(results: Labelled) -> Figure | None:
     )
     for index, (label, risk) in enumerate(maps, start=1):
         axes = figure.add_subplot(lines, columns, index)
-        image = axes.imshow(
-            np.maximum(risk, floor),
-            "YlOrRd",
-            LogNorm(floor, 1),
-            aspect="auto",
-            origin="lower",
-            extent=(*limits[0], *limits[1]),
-        )
+        image = view.show(axes, np.maximum(risk, floor), cmap="YlOrRd", norm=LogNorm(floor, 1))
         draw_regions(axes, scenario, shown, anchor, limits)
         draw_initial(axes, scenario, shown, anchor, limits)
         axes.set(

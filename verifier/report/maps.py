@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from closedloop.arrays import Floats
-from verifier.report.picture import sample_runs
+from verifier.report.frame import sample_runs
 from verifier.report.plane import Query, Slice, draw_plane, paint_classes
 from verifier.result import Result
 

@@ -10,26 +10,21 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from closedloop.method import Budget
-from closedloop.simulate import Runs, simulate, switching_disturbances
-from verifier.report.plane import draw_plane, risk_floor, span
+from closedloop.simulate import Runs
+from verifier.report.frame import new_figure, sample_runs
+from verifier.report.plane import draw_plane, has_map, risk_floor
+from verifier.report.regions import span
 from verifier.result import Result
-from verifier.verdict import round_outward
 
-_RUNS = 24
 _UPPER, _LOWER = "#c2410c", "#1d4ed8"
 
 
 def draw(result: Result) -> Figure:
-    figure = Figure(figsize=(11, 4.9), dpi=110)
+    figure = new_figure(result)
     left, right = figure.add_axes((0.075, 0.2, 0.42, 0.64)), figure.add_axes((0.61, 0.2, 0.37, 0.64))
     runs = sample_runs(result)
-    handles: list[Artist] = []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        if len(result.scenario.loop.states) > 1:
-            handles = draw_plane(left, result, runs)
-        else:
-            _draw_line(left, result, runs)
+        handles = draw_map(left, result, runs)
         if "curve" in result.finding.arrays and result.scenario.loop.noise:
             _draw_bounds(right, result)
         else:
@@ -37,20 +32,15 @@ def draw(result: Result) -> Figure:
     figure.legend(
         handles=handles, loc="lower left", ncols=9, frameon=False, bbox_to_anchor=(0.03, 0.01), columnspacing=1.2
     )
-    lower, upper = round_outward(*result.risk, result.scenario.property.max_risk)
-    title = f"{result.scenario.name[:60]}: {result.verdict.value}. Risk from {lower} to {upper} ({result.claim.value})"
-    figure.suptitle(title, parse_math=False, fontweight="bold")
     return figure
 
 
-def sample_runs(result: Result) -> Runs:
-    """Runs from random starts, and a few from the worst."""
-    scenario, generator = result.scenario, np.random.default_rng(0)
-    starts = np.resize(scenario.initial.sample(_RUNS, generator), (_RUNS, len(scenario.loop.states)))
-    if result.finding.start:
-        starts[:4] = result.finding.start
-    signals = switching_disturbances(scenario, _RUNS, generator)
-    return simulate(scenario, starts, generator, signals, Budget(), record=True)
+def draw_map(axes: Axes, result: Result, runs: Runs) -> list[Artist]:
+    """Returns the entries for a legend."""
+    if len(result.scenario.loop.states) > 1:
+        return draw_plane(axes, result, runs)
+    _draw_line(axes, result, runs)
+    return []
 
 
 def _draw_bounds(axes: Axes, result: Result) -> None:
@@ -97,14 +87,14 @@ def _draw_states(axes: Axes, result: Result, runs: Runs) -> None:
 def _draw_line(axes: Axes, result: Result, runs: Runs) -> None:
     """With one state, the map is a curve."""
     scenario = result.scenario
-    if scenario.domain and result.finding.arrays:
+    if scenario.domain and has_map(result):
         points = np.linspace(scenario.domain.low, scenario.domain.high, 600)
         lower, upper = result.risk_at(points)
         axes.plot(points, upper, color=_UPPER, label="upper bound")
         axes.plot(points, lower, color=_LOWER, label="lower bound")
         axes.set(ylabel="risk", title="Proved bounds from each start")
     else:
-        points = np.linspace(*span(result, runs, 0), 600)[:, None]
+        points = np.linspace(*span(scenario, runs.states.ravel(), 0), 600)[:, None]
         axes.plot(runs.states[:, :, 0], runs.times, color="black", linewidth=0.7, alpha=0.6)
         axes.set(ylabel="time", title="Sample runs")
     fails, _, to_goal = scenario.property.judge(points, Fraction(scenario.property.horizon))
