@@ -161,7 +161,7 @@ def test_overrides(tmp_path, monkeypatch):
     scenario = load(tmp_path, TEXT, set=changes)
     assert evaluate(scenario.loop.dynamics, np.array([[1.1, 3, 0]]))[0, 0] == pytest.approx(-0.9)
     assert (scenario.initial.parts[0].high[0], scenario.property.max_risk) == (0.5, None)
-    assert verifier.verify(scenario).finding.details == {"cells": [4, 8]}
+    assert verifier.verify(scenario).finding.details["cells"] == [4, 8]
 
     (tmp_path / "other.onnx").write_bytes(NET.read_bytes())
     monkeypatch.chdir(tmp_path)

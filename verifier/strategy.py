@@ -61,6 +61,8 @@ class Strategy:
         provers = ["grid", "flowpipe"] if grid_first else ["flowpipe", "grid"]
         if self._noiseless and self.scenario.property.unbounded:
             provers.insert(0, "invariant")
+        elif self._noiseless and self.scenario.domain and (len(loop.states) <= 3 or not self._is_unset("invariant")):
+            provers.append("invariant")
         # Settings in the file ask for that method, so it goes first.
         self._take_turns([self._start(self._preferred(name)) for name in sorted(provers, key=self._is_unset)])
         learned = self.bounds != (0, 1) or any(attempt.finding.arrays for attempt in self.attempts)
@@ -90,11 +92,8 @@ class Strategy:
             others = [attempt for attempt in going if attempt not in started]  # searches for a witness
             ahead = leader.required or leader.turns < _HEAD_START[0] or leader.seconds < _HEAD_START[1]
             if leader in going and ahead:
-                going = [
-                    leader,
-                    *(attempt for attempt in others if attempt.seconds < leader.seconds - 0.5 or not attempt.turns),
-                ]
-                self._turn(going[-1])
+                behind = (other for other in others if other.seconds < leader.seconds - 0.5 or not other.turns)
+                self._turn(next(behind, leader))
             else:
                 self._turn(min(going, key=lambda attempt: attempt.seconds))
 
