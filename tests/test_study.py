@@ -60,6 +60,7 @@ def test_noise_cut_at_some_sigmas_is_a_different_question():
     for sigmas, verdict in ((3.9, "safe"), (4.1, "unsafe")):
         comparison = verifier.compare(one_step(), timeout=2, sigmas=sigmas)
         assert [question.answer[0] for question in comparison.questions] == ["safe", verdict]
+        assert all(result.risk.lower <= norm.sf(4) <= result.risk.upper for result in comparison.results)
         assert f"{sigmas}σ" in comparison.rows[-1].variation
         assert comparison.headline.startswith("one step is proved safe") and not comparison.conflicts
 

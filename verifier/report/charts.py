@@ -45,12 +45,7 @@ def bounds_chart(results: Labelled) -> Figure | None:
         if simulated and (failures := result.finding.details.get("failures")):
             axes.axvline(int(str(failures)) / int(str(result.finding.details["runs"])), color=_SIMULATED, linestyle=":")
     axes.set_yticks(range(len(results)), [_text(label) for label, _ in results])
-    axes.set(
-        xscale="log",
-        xlim=(floor, 1.4),
-        ylim=(len(results) - 0.4, -0.6),
-        xlabel="risk (a bar that runs off the left has no lower bound above it)",
-    )
+    axes.set(xscale="log", xlim=(floor, 1.4), ylim=(len(results) - 0.4, -0.6), xlabel="risk from the worst start")
     axes.grid(axis="x", alpha=0.3)
     entries = [
         Line2D([], [], color=colour, linewidth=4, label=f"proved, {verdict}") for verdict, colour in _COLOURS.items()

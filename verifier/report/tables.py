@@ -30,7 +30,7 @@ def sections(comparison: "Comparison") -> list[tuple[str, "Question | None", lis
     if comparison.is_sweep:
         return [(comparison.rows[0].scenario, None, comparison.rows)]
     titles = (
-        f"{row.scenario}, a different question: {row.variation}" if row.variation else row.scenario
+        f"A different question: {row.scenario}" if row.variation else row.scenario
         for row in (question.rows[0] for question in comparison.questions)
     )
     return [(title, question, question.rows) for title, question in zip(titles, comparison.questions, strict=True)]

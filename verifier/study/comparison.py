@@ -61,7 +61,8 @@ class Comparison:
 
     @property
     def results(self) -> list[Result]:
-        return [row.result for row in self.rows if row.result]
+        """For the questions that were asked."""
+        return [row.result for row in self.rows if row.result and not row.variation]
 
     @cached_property
     def questions(self) -> list[Question]:
@@ -96,17 +97,15 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `comparison.json` holds."""
-        about = {
+        return {
             "format": FORMAT,
             "headline": self.headline,
             "conclusion": self.conclusion,
             "conflicts": self.conflicts,
-        }
-        return {
-            **about,
             "command": self.command,
             "version": __version__,
-            "results": [row.to_dict() for row in self.rows],
+            "results": [row.to_dict() for row in self.rows if not row.variation],
+            "other_questions": [row.to_dict() for row in self.rows if row.variation],
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -148,7 +147,7 @@ def _load(folder: Path) -> Comparison:
         # Two runs of one job may have had different time limits.
         return Comparison([replace(row, key=read_summary(folder / store.SUMMARY)["checksum"][:16])])
     summary, rows = read_summary(folder / SUMMARY, FORMAT), []
-    for entry in summary["results"]:
+    for entry in (*summary["results"], *summary["other_questions"]):
         row = Row(
             **{name: entry[name] for name in ("label", "scenario", "question", "key", "variation", "values", "problem")}
         )

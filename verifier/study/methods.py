@@ -91,7 +91,8 @@ def _cut_noise(scenario: Scenario, sigmas: float) -> Scenario:
         ranges[name] = [
             old + new / scale for old, new in zip(ranges.get(name, (0, 0)), _ends(name, noise, sigmas), strict=True)
         ]
-    return changed(scenario, {"noise": None, "disturbance": ranges})
+    name = f"{scenario.name} with its noise cut at {sigmas:g}σ"
+    return changed(scenario, {"name": name, "noise": None, "disturbance": ranges})
 
 
 def _ends(name: str, noise: Noise, sigmas: float) -> tuple[float, float]:
