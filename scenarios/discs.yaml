@@ -17,7 +17,7 @@ plant:
 initial: {all: [x**2 + y**2 <= 0.04, {x: [-0.2, 0.2], y: [-0.2, 0.2], last_speed: 0, last_angle: 0}]}
 domain: {x: [-1, 3], y: [-1, 3], last_speed: [0, 1], last_angle: [-pi, pi]}
 property:
-  horizon: 50
+  horizon: 40
   avoid:
     - (x - 0.6)**2 + (y - 0.4)**2 <= 0.26
     - (x - 0.8)**2 + (y - 1.5)**2 <= 0.26

@@ -184,7 +184,7 @@ def test_data_alone_gives_an_assumption(suffix, tmp_path):
 
 def test_a_rate_and_its_wind_are_learned(tmp_path):
     file = write(tmp_path / "task.yaml", TASK + "plant: {rate: {x: u + wind}}\ndisturbance: {wind: [-0.05, 0.05]}")
-    training = verifier.train(file, set={"property.horizon": 2}, hidden=3, samples=300, steps=30)
+    training = verifier.train(file, set={"property.horizon": 2}, hidden=3, samples=300, steps=30, period=0.1)
     low, high = training.scenario.loop.disturbance["x"]
     assert -0.1 < low <= -0.05 and 0.05 <= high < 0.1 and training.scenario.loop.continuous
     assert verifier.verify(training.scenario).verdict == "safe"

@@ -32,6 +32,7 @@ def train(
     samples: Annotated[int, typer.Option(metavar="N", help="Transitions to draw, without --data.")] = 4000,
     steps: Annotated[int, typer.Option(metavar="N", help="Steps of descent for the policy.")] = 400,
     noise: Annotated[float | None, typer.Option(metavar="STD", help="More noise while the policy trains.")] = None,
+    period: Annotated[float | None, typer.Option(metavar="TIME", help="The policy's, for a `rate` plant.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Learn a model and a policy, and write a scenario to verify.
@@ -51,6 +52,7 @@ def train(
                 samples=samples,
                 steps=steps,
                 noise=noise,
+                period=period,
                 seed=seed,
                 set=entries,
                 progress=progress,

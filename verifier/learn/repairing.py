@@ -166,6 +166,8 @@ class _Judge:
         result, question = self._verify(scenario, patience * self._share), scenario.property
         if is_noiseless(scenario) or result.verdict == Verdict.UNKNOWN or not question.max_risk:
             return result
+        if result.verdict == Verdict.UNSAFE and patience < 1:
+            return result
         # Verifying stops as soon as the limit is settled. The bounds say more if they are asked a harder question.
         limit = question.max_risk / _HEADROOM if result.verdict == Verdict.SAFE else None
         with suppress(UnsupportedError):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class Task:
     is_known: bool
     """Whether the plant is the user's, rather than a stand-in for one that only data describes."""
     period: object
-    """The controller's, as the file gives it."""
+    """The controller's, as the file gives it, or None."""
 
     @staticmethod
     def of(scenario: Scenario, is_known: bool) -> "Task":
@@ -83,10 +83,18 @@ class Task:
             )
         if definitions := {**controller.get("define", {}), **entries["plant"].get("define", {})}:
             entries["plant"]["define"] = definitions
-        period = controller.get("period", float(scenario.property.horizon / _PERIODS))
+        period = controller.get("period")
         if scenario.loop.continuous and scenario.loop.noise:
             entries["controller"] = {"period": period}
         return Task(assemble(entries, scenario.files), is_known, period)
+
+    def sampled(self, period: float | None) -> "Task":
+        """With a period for the policy, if the plant needs one that the file does not give."""
+        if self.period is not None or not self.scenario.loop.continuous:
+            if period is not None:
+                raise ScenarioError("`period` is for a `rate` plant whose file gives none. Leave it out.")
+            return self
+        return replace(self, period=float(self.scenario.property.horizon / _PERIODS) if period is None else period)
 
     @property
     def kind(self) -> str:
@@ -147,9 +155,12 @@ class Task:
         return low, high
 
     def random_runs(self, count: int, generator: np.random.Generator) -> tuple[Floats, Floats]:
-        """The model's inputs and targets, from short runs under random controls that start all over the domain."""
+        """The model's inputs and targets, from short runs under random controls that start all over the domain.
+
+        Draws lean towards the ends of each range, where a fit errs most.
+        """
         loop, (low, high) = self.scenario.loop, self.box(self._names)
-        size, points = len(loop.states), generator.uniform(low, high, (count, len(low)))
+        size, points = len(loop.states), low + (high - low) * generator.beta(0.5, 0.5, (count, len(low)))
         runs = -(-count // _RUN_STEPS)
         for start in range(runs, count if not loop.continuous else 0, runs):
             states = points[start : start + runs, :size]

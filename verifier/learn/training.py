@@ -83,6 +83,7 @@ def train(
     samples: int = 4000,
     steps: int = 400,
     noise: float | None = None,
+    period: float | None = None,
     seed: int = 0,
     set: Mapping[str, object] | None = None,
     progress: Progress | None = None,
@@ -91,7 +92,8 @@ def train(
 
     The transitions are `data`, or else `samples` steps of the plant under random controls. Both networks have one
     layer of `hidden` tanh units. The policy takes `steps` of descent, with Gaussian noise of std `noise` on each
-    learned state: by default a tenth of a typical step, unless the scenario has noise of its own.
+    learned state: by default a tenth of a typical step, unless the scenario has noise of its own. `period` is the
+    policy's, for a `rate` plant whose file gives none.
     """
     require_torch("train")
     from verifier.learn.policy import train_policy
@@ -108,7 +110,7 @@ def train(
         np.random.default_rng(seed),
     )
     check_output(out, SUMMARY, scenario)
-    loop = task.scenario.loop
+    task, loop = task.sampled(period), task.scenario.loop
 
     inputs, targets = task.random_runs(samples, generator) if data is None else _transitions(task, data)
     fit = fit_model(inputs, targets, task.box(task.inputs), hidden, generator, budget)
