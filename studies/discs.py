@@ -1,4 +1,4 @@
-"""The two discs: the thesis's reward trains a controller that is unsafe. A margin and a repair give a safe one.
+"""The two discs: the thesis's reward trains a controller that is unsafe. One with a margin trains a safe one.
 
 Usage: python studies/discs.py [FOLDER]
 """
@@ -52,7 +52,7 @@ def draw_thesis(axes, file, bound):
     return result.verdict
 
 
-def draw_repaired(axes, file, bound, controller):
+def draw_margin(axes, file, bound, controller):
     """With the cells from which it is proved to arrive in time."""
     scenario = pushed(file, bound, **{"controller.network.file": controller})
     result = verifier.verify(scenario, "invariant")
@@ -71,12 +71,13 @@ def main(folder):
         print(f"{training.scenario.name}: held-out RMS error {training.held_out_rms:.2g}, proved error {worst:.2g}.")
     repair = verifier.repair(margin.scenario, folder / "safe", timeout=1200)
     print(f"With a margin, on the model with its error and ±0.005: {repair.before.verdict}.")
-    print(f"After {len(repair.rounds)} round(s) of repair: {repair.after.verdict}.")
+    if repair.rounds:
+        print(f"After {len(repair.rounds)} round(s) of repair: {repair.after.verdict}.")
 
     figure = Figure(figsize=(10, 6.8), dpi=80, layout="constrained")
     rows = {
         "Thesis": (draw_thesis, folder / "thesis" / "true-plant.yaml"),
-        "Repaired": (draw_repaired, folder / "margin" / "true-plant.yaml", folder / "safe" / "controller.onnx"),
+        "Margin": (draw_margin, folder / "margin" / "true-plant.yaml", folder / "safe" / "controller.onnx"),
     }
     print(f"\n| On the true plant | {' | '.join(f'±{bound:g}' for bound in BOUNDS)} |\n|---|---|---|---|")
     for panels, (title, (draw, file, *rest)) in zip(figure.subplots(2, 3), rows.items(), strict=True):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import runs_from, scenario_of
+from support import ROOT, runs_from, scenario_of
 
 import verifier
 from abstraction.invariant.cells import Cells, Moves
@@ -139,3 +139,8 @@ def test_free_space_lies_inside_and_its_coverage_is_a_lower_bound():
     low, high, coverage = verifier.free_space(scenario, 0.99)
     assert (np.maximum(low**2, high**2).sum(axis=1) <= 3).all()
     assert 0.99 <= coverage <= (high - low).prod(axis=1).sum() / (3 * np.pi) < 1
+
+
+def test_the_study_of_the_discs():
+    assert verifier.verify(verifier.load(ROOT / "scenarios" / "discs-thesis.yaml")).witness
+    assert verifier.verify(verifier.load(ROOT / "scenarios" / "discs-safe.yaml"), "invariant").verdict == "safe"

@@ -184,7 +184,7 @@ def test_data_alone_gives_an_assumption(suffix, tmp_path):
 
 def test_a_rate_and_its_wind_are_learned(tmp_path):
     file = write(tmp_path / "task.yaml", TASK + "plant: {rate: {x: u + wind}}\ndisturbance: {wind: [-0.05, 0.05]}")
-    training = verifier.train(file, set={"property.horizon": 2}, hidden=3, samples=300, steps=30, period=0.1)
+    training = verifier.train(file, set={"property.horizon": 2}, hidden=3, samples=300, steps=60, period=0.1)
     low, high = training.scenario.loop.disturbance["x"]
     assert -0.1 < low <= -0.05 and 0.05 <= high < 0.1 and training.scenario.loop.continuous
     assert verifier.verify(training.scenario).verdict == "safe"
@@ -316,3 +316,9 @@ def test_the_buggy_robot_is_repaired_and_still_gets_past():
     outcome = verifier.repair(CASES / "bounded" / "ground-robot-buggy.yaml")
     runs = runs_from(outcome.scenario, outcome.scenario.initial.sample(2000, np.random.default_rng(0)), record=True)
     assert outcome.before.verdict == "unsafe" and outcome.success and np.mean(runs.states[-1, :, 0] > 1) >= 0.95
+
+
+@needs_cases
+def test_repair_cuts_the_noisy_robots_proved_risk_a_hundredfold():
+    outcome = verifier.repair(CASES / "noisy" / "ground-robot-buggy.yaml")
+    assert outcome.success and outcome.after.risk.upper <= outcome.before.risk.lower / 100

@@ -25,7 +25,7 @@ from verifier.scenario import Scenario
 _FRESH, _HARD, _ANCHORS, _PROBES = 128, 48, 512, 96
 _ENDLESS_STEPS = 16
 """The length of a run when the horizon is unbounded. Such runs start all over the domain."""
-_REFRESH, _CELLS = 40, 2e6
+_REFRESH, _CELLS, _NUDGE = 40, 2e6, 1e-4
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,11 @@ class Retrainer:
         self._room = max(0.12 * self._unit, 2 * _cell_diagonal(scenario) if self._roams else 0.0)
         visited = generator.choice(old.inputs.flatten(0, 1).numpy(), 4096)
         self.anchors = Anchors.of_network(scenario, visited) if data is None else Anchors.of_data(scenario, data)
-        self._spread = torch.tensor(np.maximum(self.anchors.outputs.std(axis=0), 0.1 * self.anchors.outputs.std() or 1))
         safe = self._depths(old, 0.0) == 0
         self._errand = None if question.reach or self._roams else Errand.of(trials.starts, old.states[-1], safe)
         self._hard = trials.take(torch.arange(_HARD))
         self._witnesses = trials.take(torch.arange(0))
-        self._rate = self._calibrated_rate()
+        self._spread, self._rate = self._calibrate(trials)
 
     def add_witness(self, witness: Witness) -> None:
         trial = self._loop.trials(witness.states[:1], self._generator)
@@ -135,7 +134,7 @@ class Retrainer:
         outputs = self._network(torch.tensor(self.anchors.inputs[rows]), bindings)
         squares = ((outputs - torch.tensor(self.anchors.outputs[rows])) / self._spread) ** 2
         if self._roams:  # nothing else then keeps the loop from standing still
-            return 2 * squares.mean()
+            return 3 * squares.mean()
         return 0.25 * torch.log1p(4 * squares).mean()  # lets a few outputs change much, which a local fault needs
 
     def _roughness(self, visited: Floats, bindings: Bindings) -> Tensor:
@@ -158,16 +157,31 @@ class Retrainer:
         forgotten = torch.tensor(self._generator.random(len(depths)) < 0.05)  # or ever rarer noise would pile up
         self._hard = trials.take(depths.masked_fill(forgotten, -1.0).argsort(descending=True, stable=True)[:_HARD])
 
-    def _calibrated_rate(self) -> float:
-        """A step that moves the outputs by a few hundredths of their spread, however the inputs are scaled."""
+    def _calibrate(self, trials: Trials) -> tuple[Tensor, float]:
+        """A scale for each output, and a rate at which a step moves the outputs by a small part of that.
+
+        The scale is the output's spread or, for a network that is nearly constant, what it takes to alter a step.
+        """
         change, points = self._weights.change, torch.tensor(self._generator.choice(self.anchors.inputs, _ANCHORS))
         with torch.no_grad():
-            old, moves = self._network(points), []
+            old, ends = self._network(points), self._loop.run(trials, steps=1).states[-1]
+            outputs, states = [], []
             for _ in range(8):
-                change.copy_(torch.tensor(self._generator.choice([-1e-4, 1e-4], len(change))))
-                moves.append(((self._network(points, self._weights.bindings()) - old) / self._spread) ** 2)
+                change.copy_(torch.tensor(self._generator.choice([-_NUDGE, _NUDGE], len(change))))
+                bindings = self._weights.bindings()
+                outputs.append((self._network(points, bindings) - old) ** 2)
+                states.append((self._loop.run(trials, bindings, steps=1).states[-1] - ends) ** 2)
             change.zero_()
-        return min(0.1 * 1e-4 / (float(torch.stack(moves).mean().sqrt()) or 1e-4), 0.02)
+        moved, felt = torch.cat(outputs).mean(dim=0), torch.cat(states).mean(dim=0)
+        wanted = torch.tensor(self.anchors.outputs)
+        # A control that hardly acts within one step must not make its output look free to change.
+        telling = (
+            (0.3 * self._unit * (moved.sum() / felt.sum()).sqrt())
+            .nan_to_num(1.0)
+            .clamp(max=max(float(wanted.abs().max()), 1.0))
+        )
+        spread = wanted.std(dim=0).clamp(min=max(0.1 * float(wanted.std()), float(telling)) or 1.0)
+        return spread, min(0.1 * _NUDGE / (float((moved / spread**2).mean().sqrt()) or _NUDGE), 0.02)
 
 
 def _cell_diagonal(scenario: Scenario) -> float:

@@ -76,13 +76,13 @@ class TorchLoop:
             )
 
     def trials(self, starts: Floats, generator: np.random.Generator, louder: float = 1.0) -> Trials:
-        """With the scenario's own noise and disturbance. That and the added noise are `louder` times as large."""
+        """With the scenario's disturbance made `louder`. Added noise grows less, as the hardest runs find its tails."""
         loop, shape = self.scenario.loop, (len(starts), self.steps)
         draws = {name: values.reshape(shape) for name, values in draw(loop.noise, math.prod(shape), generator).items()}
         variables, added = np.zeros((*shape, len(loop.noise_variables))), np.zeros((*shape, len(loop.states)))
         for name, values in draws.items():
             if name in loop.states:
-                added[..., loop.states.index(name)] = values + (louder - 1) * (values - values.mean())
+                added[..., loop.states.index(name)] = values + 0.4 * (louder - 1) * (values - values.mean())
             else:
                 variables[..., loop.noise_variables.index(name)] = values
         signal = switching_disturbances(self.scenario, len(starts), generator)

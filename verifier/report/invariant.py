@@ -63,7 +63,7 @@ def draw_cut(axes: Axes, result: Result, shown: Sequence[int], seen: Floats | No
             handles.append(draw_initial(axes, scenario, shown, anchor, limits))
         if result.witness:
             handles += axes.plot(*lead[:, shown].T, "-X", markevery=[-1], color=_FAILED, lw=2, ms=9, label="witness")
-    if has_set:
+    if has_set and (len(shown) == 2 or len(names) == 1):  # against time, runs soon leave the cut
         colours, extent = ListedColormap(["white", _SET]), (*limits[0], *limits[1])
         axes.imshow(inside, colours, vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent, zorder=0)
         handles.append(Patch(color=_SET, label="proved to arrive" if scenario.property.reach else "invariant set"))
