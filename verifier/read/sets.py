@@ -19,7 +19,7 @@ from verifier.read.names import Names
 from verifier.read.schema import ScenarioFile, formula, interval
 
 _FORMS = ({"all"}, {"polygon", "axes"}, {"set", "during"})
-SET_KEYS = frozenset().union(*_FORMS)
+SET_KEYS = frozenset({"robot"}).union(*_FORMS)
 
 
 def declare_sets(file: ScenarioFile, names: Names) -> None:
@@ -73,6 +73,10 @@ class SetReader:
                 return Union(tuple(reader._members(entry, key)))
             if not isinstance(entry, dict) or not entry:
                 raise ScenarioError(f"`{shorten(entry)}` is not a set. Write a box, an inequality or a list of sets.")
+            if "robot" in entry:
+                from verifier.read.robot import read_robot  # few scenarios need shapely
+
+                return read_robot(entry, key, self.states, self.read)
             if form := next((form for form in _FORMS if form & entry.keys()), None):
                 return self._form(entry, form, key)
             return self.box(entry, key)
