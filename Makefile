@@ -14,9 +14,9 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q
 
 benchmark: .venv/installed-benchmark
-	$(BIN)/python benchmarks/storm.py
-	$(BIN)/python benchmarks/enclosure.py
-	$(BIN)/python benchmarks/scaling.py
+	for name in storm enclosure scaling tolerance verdicts levelset polytope cluster; do \
+		$(BIN)/python benchmarks/$$name.py || exit; \
+	done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

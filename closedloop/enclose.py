@@ -40,7 +40,7 @@ def enclose(graph: Graph, low: Floats, high: Floats, check: Check = None) -> tup
     """
     varying = np.array([i for i in sorted(graph.used_inputs) if np.any(low[:, i] != high[:, i])], dtype=np.int64)
     # A symbol costs as much as an input, so only a few relaxations get one: those of 2% of their value or more.
-    return _run(graph, low, high, varying, _NO_FORMS, _NO_FORMS, 16, 0.02, check)
+    return _run(graph, low, high, varying, _NO_FORMS, _NO_FORMS, 8, 0.02, check)
 
 
 def enclose_forms(

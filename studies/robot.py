@@ -11,11 +11,12 @@ import shapely
 import torch
 
 import verifier
-from verifier.learn.common import CONTROLLER, with_files
+from verifier.learn.common import CONTROLLER
 from verifier.learn.descent import descend, one_thread
 from verifier.learn.interpreter import TorchGraph
 from verifier.learn.networks import random_layers, tanh_network
 from verifier.learn.weights import Weights
+from verifier.variants import with_files
 
 SCENARIO = Path(__file__).parent.parent / "scenarios" / "robot.yaml"
 DOCK = np.array([6.8, 4.9, 0.0])

@@ -303,7 +303,7 @@ def test_without_torch_the_commands_say_how_to_install_it(faulty, monkeypatch, t
     monkeypatch.setitem(sys.modules, "torch", None)
     for command in ("train", "repair"):
         ran = cli(command, faulty, "--out", tmp_path / "out")
-        assert ran.exit_code == 2 and "loop-verifier[learn]" in ran.stderr
+        assert ran.exit_code == 2 and ".[learn]" in ran.stderr
 
 
 def test_verifying_does_not_import_torch(faulty):

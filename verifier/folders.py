@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -45,6 +45,12 @@ def write_into(folder: Path, fill: Fill, summary_name: str) -> None:
             (folder / name).unlink()
         for name in sorted(names, key=summary_name.__eq__):
             (draft / name).replace(folder / name)
+
+
+def write_files(draft: Path, files: Mapping[str, bytes]) -> None:
+    """Into a folder that is ours alone."""
+    for name, content in files.items():
+        (draft / name).write_bytes(content)
 
 
 def write_new(path: Path, content: bytes) -> None:

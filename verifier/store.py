@@ -7,7 +7,7 @@ import numpy as np
 
 from closedloop.errors import ScenarioError
 from closedloop.method import Claim, Finding, Witness
-from verifier.folders import Summary, is_intact, read_summary, write_folder
+from verifier.folders import Summary, is_intact, read_summary, write_files, write_folder
 from verifier.methods import make_method, result_type
 from verifier.result import FORMAT, Result
 from verifier.scenario import RESOLVED_NAME, load
@@ -18,8 +18,7 @@ SUMMARY, ARRAYS, WITNESS, PICTURE = "result.json", "arrays.npz", "witness.npz", 
 
 def save_result(result: Result, folder: Path, picture: bool) -> None:
     def fill(draft: Path) -> Summary:
-        for name, content in result.scenario.files.items():
-            (draft / name).write_bytes(content)
+        write_files(draft, result.scenario.files)
         np.savez(draft / ARRAYS, **result.finding.arrays)  # type: ignore[arg-type]
         if result.witness:
             np.savez(draft / WITNESS, **vars(result.witness))

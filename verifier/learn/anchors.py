@@ -12,9 +12,9 @@ from closedloop.initial import START
 from closedloop.network import Network
 from closedloop.operations import Op
 from closedloop.step import disturbance_box
-from verifier.learn.common import entries_of
 from verifier.learn.data import Data, read_table
 from verifier.scenario import Scenario
+from verifier.variants import entries_of
 
 
 @dataclass(frozen=True, eq=False)

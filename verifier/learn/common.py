@@ -1,54 +1,19 @@
-"""What training and repair share: the check for torch, and scenarios put together from parts."""
+"""What training and repair share: the check for torch, and that of the output folder."""
 
-import copy
 import os
-from collections.abc import Mapping
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 from closedloop.errors import ScenarioError
 from verifier.folders import check_replaceable
-from verifier.read.document import Document, parse_yaml
-from verifier.scenario import RESOLVED_NAME, Scenario, load
+from verifier.scenario import Scenario
 
 CONTROLLER = "controller.onnx"
 
 
 def require_torch(command: str) -> None:
     if not find_spec("torch"):
-        raise ScenarioError(f"`{command}` needs torch. Install it with: pip install 'loop-verifier[learn]'")
-
-
-def entries_of(scenario: Scenario) -> dict[str, Any]:
-    """The keys of the scenario's file, with its overrides."""
-    return Document.of(parse_yaml(scenario.files[RESOLVED_NAME], RESOLVED_NAME), RESOLVED_NAME, Path()).data
-
-
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-
-
-def assemble(entries: Mapping[str, Any], files: Mapping[str, bytes]) -> Scenario:
-    """The scenario with these keys, whose networks are among `files`."""
-    with TemporaryDirectory() as folder:
-        write_files(Path(folder), files)
-        entries = copy.deepcopy(entries)
-        for section in ("controller", "plant"):
-            if network := entries.get(section, {}).get("network"):
-                network["file"] = str(Path(folder, network["file"]))
-        return with_files(Scenario.from_dict(entries), {})
-
-
-def with_files(scenario: Scenario, files: Mapping[str, bytes]) -> Scenario:
-    """The scenario, read afresh with some files replaced. What is proved of it holds for those very bytes."""
-    with TemporaryDirectory() as folder:
-        write_files(Path(folder), {**scenario.files, **files})
-        loaded = load(Path(folder, RESOLVED_NAME))
-    return replace(loaded, places=dict.fromkeys(loaded.places, scenario.places[""]))
+        raise ScenarioError(f"`{command}` needs torch. Install it with: pip install '.[learn]', in a clone.")
 
 
 def check_output(out: str | os.PathLike[str] | None, summary_name: str, source: object) -> None:

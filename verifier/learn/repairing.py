@@ -16,8 +16,8 @@ from closedloop.falsify import is_noiseless
 from closedloop.method import Budget, Claim, OutOfTime, Progress, whole_setting
 from closedloop.simulate import simulate, switching_disturbances
 from verifier import __version__
-from verifier.folders import Summary, write_folder
-from verifier.learn.common import check_output, require_torch, write_files
+from verifier.folders import Summary, write_files, write_folder
+from verifier.learn.common import check_output, require_torch
 from verifier.learn.data import Data
 from verifier.result import Result
 from verifier.scenario import Scenario, load

@@ -11,7 +11,7 @@ from closedloop.arrays import Floats
 from closedloop.method import Budget, Witness
 from closedloop.step import disturbance_box
 from verifier.learn.anchors import Anchors, domain_points
-from verifier.learn.common import CONTROLLER, entries_of, with_files
+from verifier.learn.common import CONTROLLER
 from verifier.learn.data import Data
 from verifier.learn.descent import descend, one_thread
 from verifier.learn.distances import distances
@@ -21,6 +21,7 @@ from verifier.learn.interpreter import Bindings, TorchGraph
 from verifier.learn.rollout import Rollout, TorchLoop, Trials
 from verifier.learn.weights import Weights
 from verifier.scenario import Scenario
+from verifier.variants import entries_of, with_files
 
 _FRESH, _HARD, _ANCHORS, _PROBES = 128, 48, 512, 96
 _ENDLESS_STEPS = 16

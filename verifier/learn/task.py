@@ -18,10 +18,11 @@ from closedloop.operations import Op
 from closedloop.parse import parse
 from closedloop.zonotope import Corners
 from verifier.learn.anchors import domain_points, sensors_of
-from verifier.learn.common import CONTROLLER, assemble, entries_of
+from verifier.learn.common import CONTROLLER
 from verifier.read.document import MAX_BYTES, Document, parse_yaml
 from verifier.read.files import read_file
 from verifier.scenario import Scenario, load
+from verifier.variants import assemble, entries_of
 from verifier.verdict import round_outward
 
 MODEL = "plant.onnx"

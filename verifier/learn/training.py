@@ -13,8 +13,8 @@ from closedloop.errors import ScenarioError, shorten
 from closedloop.method import Budget, Progress, whole_setting
 from closedloop.zonotope import Corners
 from verifier import __version__
-from verifier.folders import Summary, write_folder
-from verifier.learn.common import check_output, require_torch, write_files
+from verifier.folders import Summary, write_files, write_folder
+from verifier.learn.common import check_output, require_torch
 from verifier.learn.data import Data, read_table
 from verifier.learn.extremes import bound_extremes
 from verifier.learn.model import fit_model

@@ -145,7 +145,7 @@ def parse_yaml(content: bytes | str, origin: str) -> object:
         context = f" {error.context} from line {marks[0]}" if error.context and error.context_mark else ""
         raise ScenarioError(
             f"this is not valid YAML: {error.problem}{context}. Check the brackets and the indentation "
-            "(spaces, not tabs), and quote text that has `:` or starts with `*`.",
+            "(plain spaces, not tabs), and quote text that has `:` or starts with `*`.",
             f"{origin}:{marks[-1]}" if marks else origin,
         ) from None
     except ReaderError:

@@ -13,7 +13,7 @@ from verifier.study.comparison import Comparison
 from verifier.study.jobs import Runner, Source, scenario_of
 from verifier.study.row import Row
 from verifier.study.sweeps import point_job
-from verifier.study.variants import changed, data_of
+from verifier.variants import changed, entries_of
 
 _FARTHEST = 4.0**8
 
@@ -110,7 +110,7 @@ def _scaled(scenario: Scenario, sections: list[str], scale: float) -> Scenario:
             return {key: times(value, factors.get(key, factor)) for key, value in entry.items()}
         return [times(item, factor) for item in entry] if isinstance(entry, list) else f"{factor}*({entry})"
 
-    data = data_of(scenario)
+    data = entries_of(scenario)
     return changed(
         scenario,
         {section: {name: times(entry, str(scale)) for name, entry in data[section].items()} for section in sections},

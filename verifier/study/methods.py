@@ -16,7 +16,7 @@ from verifier.scenario import Scenario
 from verifier.study.comparison import Comparison
 from verifier.study.jobs import Job, Runner, Source, scenario_of
 from verifier.study.row import Row
-from verifier.study.variants import changed
+from verifier.variants import changed
 
 _SLIDES = {"caps": "faces", "refine": False, "tolerance": None, "max_cells": 1024}
 _VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -10,7 +10,7 @@ from closedloop.method import Method
 from verifier import __version__
 from verifier.result import FORMAT, Result
 from verifier.scenario import RESOLVED_NAME, Scenario
-from verifier.study.variants import data_of
+from verifier.variants import entries_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Row:
 
     @staticmethod
     def plan(label: str, scenario: Scenario, method: Method | None, **notes: Any) -> "Row":
-        data = data_of(scenario)
+        data = entries_of(scenario)
         weights = {
             name: hashlib.sha256(content).hexdigest()
             for name, content in scenario.files.items()

@@ -18,7 +18,7 @@ from verifier.scenario import Scenario
 from verifier.study.comparison import Comparison
 from verifier.study.jobs import Job, Runner, Source, scenario_of
 from verifier.study.row import Row
-from verifier.study.variants import changed
+from verifier.variants import changed
 
 MAX_POINTS = 10_000
 

@@ -1,0 +1,58 @@
+"""Scenarios made from other scenarios. Each is read afresh, so what is proved of it holds for its very files."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from closedloop.errors import ScenarioError, shorten
+from verifier.folders import write_files
+from verifier.read.document import Document, parse_yaml
+from verifier.scenario import RESOLVED_NAME, Scenario, load
+
+
+def entries_of(scenario: Scenario) -> dict[str, Any]:
+    """The keys of the scenario's file, with its overrides."""
+    return Document.of(parse_yaml(scenario.files[RESOLVED_NAME], RESOLVED_NAME), RESOLVED_NAME, Path()).data
+
+
+def changed(scenario: Scenario, overrides: Mapping[str, object]) -> Scenario:
+    """With entries overridden by dotted path. It keeps the hashes of the files that the scenario came from."""
+    try:
+        variant = _read_again(scenario, {}, overrides)
+    except ScenarioError as error:
+        settings = ", ".join(f"{key}={value}" for key, value in overrides.items())
+        raise ScenarioError(error.problem, f"{scenario.places['']} with {shorten(settings)}") from None
+    new_files = {name: digest for name, digest in variant.hashes.items() if name not in scenario.files}
+    return replace(variant, hashes={**scenario.hashes, **new_files})
+
+
+def with_files(scenario: Scenario, files: Mapping[str, bytes]) -> Scenario:
+    """With some of its files replaced."""
+    return _read_again(scenario, files, {})
+
+
+def assemble(entries: Mapping[str, Any], files: Mapping[str, bytes]) -> Scenario:
+    """The scenario with these keys, whose networks are among `files`."""
+    with _folder_of(files) as folder:
+        entries = copy.deepcopy(entries)
+        for section in ("controller", "plant"):
+            if network := entries.get(section, {}).get("network"):
+                network["file"] = str(folder / network["file"])
+        return with_files(Scenario.from_dict(entries), {})
+
+
+def _read_again(scenario: Scenario, files: Mapping[str, bytes], overrides: Mapping[str, object]) -> Scenario:
+    with _folder_of({**scenario.files, **files}) as folder:
+        loaded = load(folder / RESOLVED_NAME, set=overrides)
+    return replace(loaded, places=dict.fromkeys(loaded.places, scenario.places[""]))
+
+
+@contextmanager
+def _folder_of(files: Mapping[str, bytes]) -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        write_files(Path(folder), files)
+        yield Path(folder)
