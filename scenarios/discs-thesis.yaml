@@ -12,6 +12,7 @@ disturbance:
   x: [-0.000787 - push, 0.000735 + push]
   y: [-0.000806 - push, 0.000671 + push]
 initial: {all: [x**2 + y**2 <= 0.04, {x: [-0.2, 0.2], y: [-0.2, 0.2], last_speed: 0, last_angle: 0}]}
+domain: {x: [-1, 3], y: [-1, 3], last_speed: [0, 1], last_angle: [-pi, pi]}
 property:
   horizon: 40
   avoid:

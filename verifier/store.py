@@ -58,8 +58,8 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         summary["stopped"],
         summary["version"],
         summary["hashes"],
-        summary.get("methods", ()),
-        summary.get("megabytes"),
+        summary["methods"],
+        summary["megabytes"],
     )
 
 
