@@ -11,10 +11,8 @@ from closedloop.arrays import Floats
 from closedloop.errors import UnsupportedError
 from closedloop.initial import START
 from closedloop.method import Budget, Claim, Finding, Method, Witness, whole_setting
-from closedloop.noise import Gaussian
 from closedloop.scenario import Scenario
 from closedloop.simulate import switching_disturbances
-from closedloop.step import disturbance_box
 from closedloop.witness import Trials, confirm, confirm_patiently, with_period
 
 _ROUNDS, _PATIENCE = 30, 4
@@ -22,10 +20,6 @@ _BLOCKS = 64
 _UNCONFIRMED = "A simulated run fails, but that is not proved: it grazes the set, is undefined, or is too unstable."
 _MOST_VALUES = 1 << 23
 """In the signals of one batch."""
-
-
-def is_noiseless(scenario: Scenario) -> bool:
-    return all(noise == Gaussian(0.0) for noise in scenario.loop.noise.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +38,7 @@ class Falsify(Method):
 
     def solve(self, scenario: Scenario, budget: Budget, suspects: Floats | None = None) -> Iterator[Finding]:
         """With `suspects`, the search sets out from those starts."""
-        if not is_noiseless(scenario):
+        if scenario.loop.is_random:
             raise UnsupportedError("a witness is a run of a loop without noise. Use another method.")
         if scenario.property.unbounded and scenario.property.reach:
             raise UnsupportedError("no finite run shows that `reach` is never entered. Give a finite `horizon`.")
@@ -61,7 +55,7 @@ class _Search:
     def __init__(self, scenario: Scenario, generator: np.random.Generator, budget: Budget) -> None:
         self.scenario, self.generator, self.budget = scenario, generator, budget
         self.steps = math.ceil(scenario.property.horizon / (scenario.loop.period or 1))
-        self.box = disturbance_box(scenario.loop)
+        self.box = scenario.loop.disturbance_box
         self.size = len(scenario.loop.states)
         most = _MOST_VALUES // max(self.steps * len(self.box[0]), 1)
         self.population = max(min(512 if scenario.loop.continuous else 4096, most), 16)

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
@@ -139,3 +139,10 @@ def share_setting(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ScenarioError(f"`{name}` must be a number between 0 and 1, but is `{shorten(value)}`.")
     return float(value)
+
+
+def cells_setting(value: object) -> int | tuple[int, ...] | None:
+    """`cells` as one count for every axis, a count for each, or None."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(whole_setting("cells", count, 1) for count in value)
+    return None if value is None else whole_setting("cells", value, 1)

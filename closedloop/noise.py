@@ -27,6 +27,10 @@ class Uniform:
     low: float
     high: float
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
     def sample(self, count: int, generator: np.random.Generator) -> Floats:
         return generator.uniform(self.low, self.high, count)
 
@@ -40,6 +44,10 @@ class Discrete:
 
     values: tuple[float, ...]
     weights: tuple[float, ...]
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return min(self.values), max(self.values)
 
     def sample(self, count: int, generator: np.random.Generator) -> Floats:
         return generator.choice(self.values, count, p=np.divide(self.weights, sum(self.weights)))
@@ -68,6 +76,13 @@ class Correlated:
 
 
 Noise = Gaussian | Uniform | Discrete | Correlated
+
+
+def support(noise: Noise) -> tuple[float, float] | None:
+    """The interval that holds every draw, if there is one."""
+    if isinstance(noise, Uniform | Discrete):
+        return noise.ends
+    return (0.0, 0.0) if noise == Gaussian(0.0) else None
 
 
 def cholesky(matrix: Sequence[Sequence[Fraction]]) -> Floats | None:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
+from closedloop.arrays import Floats
 from closedloop.graph import Graph
 from closedloop.initial import Initial
-from closedloop.noise import Noise
+from closedloop.noise import Gaussian, Noise
 from closedloop.sets import Box
 from closedloop.specification import Property
 
@@ -37,6 +40,15 @@ class Loop:
     @property
     def noise_variables(self) -> tuple[str, ...]:
         return tuple(name for name in self.noise if name not in self.states)
+
+    @property
+    def is_random(self) -> bool:
+        return any(noise != Gaussian(0.0) for noise in self.noise.values())
+
+    @property
+    def disturbance_box(self) -> tuple[Floats, Floats]:
+        low, high = np.reshape(list(self.disturbance.values()), (-1, 2)).T
+        return low, high
 
     @property
     def uses_time(self) -> bool:

@@ -146,7 +146,7 @@ def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Call
 
 def draw_disturbances(scenario: Scenario, count: int, generator: np.random.Generator) -> Floats:
     """(count, disturbances) values, most at corners of their box, where they do the most harm."""
-    low, high = np.reshape(list(scenario.loop.disturbance.values()), (-1, 2)).T
+    low, high = scenario.loop.disturbance_box
     share = generator.random((count, len(low)))
     share = np.where(generator.random((count, 1)) < 0.8, share.round(), share)
     return low * (1 - share) + high * share

@@ -10,16 +10,11 @@ from closedloop.arrays import Bools, Floats
 from closedloop.cover import Cover
 from closedloop.flow import Flow
 from closedloop.method import Budget
-from closedloop.scenario import Loop, Scenario
+from closedloop.scenario import Scenario
 from closedloop.specification import Fates, Property
 from closedloop.zonotope import Corners
 
 _BATCH = 4096
-
-
-def disturbance_box(loop: Loop) -> Corners:
-    low, high = np.reshape(list(loop.disturbance.values()), (-1, 2)).T
-    return low, high
 
 
 def periods(scenario: Scenario) -> Iterator[tuple[Fraction, Fraction]]:
@@ -86,7 +81,7 @@ def step_boxes(
             record.note(flow.instant(start), flow.pieces)
             if noise:
                 flow.assign(flow.noise_rows, *_rows(noise, rows))
-            flow.begin(start, _rows(disturbance or disturbance_box(scenario.loop), rows))
+            flow.begin(start, _rows(disturbance or scenario.loop.disturbance_box, rows))
             for before, after in flow.stretches(start, end, (end - start) / substeps):
                 step = flow.attempt(before, after)
                 eventful = record.note(flow.cover(step, before, after), flow.pieces).any()

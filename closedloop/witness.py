@@ -14,7 +14,7 @@ from closedloop.method import Budget, Witness
 from closedloop.scenario import Scenario
 from closedloop.sets import EVERYWHERE, NOWHERE
 from closedloop.simulate import Runs, simulate
-from closedloop.step import Record, disturbance_box, first_substep, periods
+from closedloop.step import Record, first_substep, periods
 from closedloop.substep import Substep
 
 _SWITCHES = 128
@@ -83,7 +83,7 @@ def replay(scenario: Scenario, witness: Witness) -> Witness:
     """Prove the failure again from the witness's start and disturbances. After its end, the last ones are held."""
     scenario = with_period(scenario)
     starts = np.array([float(start) for start, _ in periods(scenario)]) * (1 + 1e-12)
-    values = witness.disturbances if len(witness.disturbances) else disturbance_box(scenario.loop)[0][None]
+    values = witness.disturbances if len(witness.disturbances) else scenario.loop.disturbance_box[0][None]
     rows = np.minimum(np.searchsorted(witness.times, starts, "right") - 1, len(values) - 1)
     if again := confirm_patiently(scenario, Trials(witness.states[:1], values[rows][None]), Budget()):
         return again

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
-from closedloop.falsify import Falsify, is_noiseless
+from closedloop.falsify import Falsify
 from closedloop.method import Budget, Claim, Finding, Method
 from verifier.methods import preferred_method
 from verifier.scenario import Scenario
@@ -38,7 +38,7 @@ class Strategy:
         self.scenario, self.budget = scenario, budget
         self.attempts: list[Attempt] = []
         self.refusals: list[str] = []
-        self._noiseless = is_noiseless(scenario)
+        self._noiseless = not scenario.loop.is_random
         if isinstance(method, str):
             method = self._preferred(method)
         elif method is not None and not isinstance(method, Method):

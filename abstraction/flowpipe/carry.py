@@ -18,7 +18,7 @@ from closedloop.method import Budget
 from closedloop.rounding import EPS
 from closedloop.scenario import Scenario
 from closedloop.sets import Box, Region, Timed, Union
-from closedloop.step import disturbance_box, periods
+from closedloop.step import periods
 from closedloop.substep import Substep, linearise
 from closedloop.zonotope import Corners, radius
 
@@ -150,7 +150,7 @@ class _Pass:
                 return
             self._spent[flow.pieces] += self._randomness.tail
             self._randomness.draw(flow)
-            flow.begin(start, disturbance_box(loop))
+            flow.begin(start, loop.disturbance_box)
             for before, after in flow.stretches(start, end, self._effort.substep) if loop.continuous else ():
                 step = flow.attempt(before, after)
                 if probes % _PROBE_EVERY == 0:

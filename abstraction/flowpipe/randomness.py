@@ -27,10 +27,8 @@ class Randomness:
             row = names.index(name)
             if isinstance(noise, Gaussian):
                 columns.append(noise.std * np.eye(len(names))[:, [row]])
-            elif isinstance(noise, Uniform):
-                self._low[row], self._high[row] = noise.low, noise.high
-            elif isinstance(noise, Discrete):
-                self._low[row], self._high[row] = min(noise.values), max(noise.values)
+            elif isinstance(noise, Uniform | Discrete):
+                self._low[row], self._high[row] = noise.ends
             elif name == noise.names[0]:
                 columns.append(np.eye(len(names))[:, [names.index(other) for other in noise.names]] @ noise.factor)
         factor = np.hstack(columns)

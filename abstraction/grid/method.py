@@ -1,7 +1,7 @@
 """The `Grid` method: its settings, and the queries on what it finds."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError, UnsupportedError
 from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, share_setting, whole_setting
+from closedloop.method import Budget, Claim, Finding, Method, cells_setting, share_setting
 from closedloop.scenario import Scenario
 
 _FIRST_CELLS = 4096
@@ -42,10 +42,7 @@ class Grid(Method):
     tolerance: float | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.cells, Iterable) and not isinstance(self.cells, str):
-            object.__setattr__(self, "cells", tuple(whole_setting("cells", count, 1) for count in self.cells))
-        elif self.cells is not None:
-            object.__setattr__(self, "cells", whole_setting("cells", self.cells, 1))
+        object.__setattr__(self, "cells", cells_setting(self.cells))
         if self.tolerance is not None:
             object.__setattr__(self, "tolerance", share_setting("tolerance", self.tolerance))
             if self.cells is not None:

@@ -53,7 +53,7 @@ class Problem:
     @property
     def ranges(self) -> Floats:
         """(disturbances, 2)"""
-        return np.reshape(list(self.scenario.loop.disturbance.values()), (-1, 2))
+        return np.column_stack(self.scenario.loop.disturbance_box)
 
     @cached_property
     def period(self) -> Fraction:

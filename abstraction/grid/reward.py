@@ -59,6 +59,4 @@ def as_reward(payoff: Payoff, lower: Floats, upper: Floats) -> Bounds:
 
 
 def _support(noise: object) -> tuple[float, float]:
-    if isinstance(noise, Uniform):
-        return noise.low, noise.high
-    return (min(noise.values), max(noise.values)) if isinstance(noise, Discrete) else (-math.inf, math.inf)
+    return noise.ends if isinstance(noise, Uniform | Discrete) else (-math.inf, math.inf)

@@ -9,18 +9,9 @@ from closedloop.enclose import enclose
 from closedloop.errors import UnsupportedError
 from closedloop.initial import START
 from closedloop.method import Budget
-from closedloop.noise import Discrete, Gaussian, Noise, Uniform
+from closedloop.noise import support
 from closedloop.scenario import Scenario
-from closedloop.step import disturbance_box, step_boxes
-
-
-def support(noise: Noise) -> tuple[float, float] | None:
-    """The interval that holds every draw, if there is one."""
-    if isinstance(noise, Uniform):
-        return noise.low, noise.high
-    if isinstance(noise, Discrete):
-        return min(noise.values), max(noise.values)
-    return (0.0, 0.0) if noise == Gaussian(0.0) else None
+from closedloop.step import step_boxes
 
 
 def images(
@@ -38,7 +29,7 @@ def images(
         lower, upper, fates = step_boxes(scenario, low, high, START, period, budget, noise=variables)
         may_fail = fates.may_fail
     else:
-        sides = zip((low, high), (least, most), disturbance_box(loop), strict=True)
+        sides = zip((low, high), (least, most), loop.disturbance_box, strict=True)
         first, last = (
             np.hstack([side, np.tile(np.r_[0.0, drawn, chosen], (len(low), 1))]) for side, drawn, chosen in sides
         )

@@ -15,7 +15,7 @@ from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError, UnsupportedError
 from closedloop.initial import START
 from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, whole_setting
+from closedloop.method import Budget, Claim, Finding, Method, cells_setting
 from closedloop.scenario import Scenario
 from closedloop.sets import Box
 
@@ -38,10 +38,7 @@ class Invariant(Method):
     """On each axis: one number, or one for each state. By default they double until the initial set is held."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.cells, list | tuple | np.ndarray):
-            object.__setattr__(self, "cells", tuple(whole_setting("cells", count, 1) for count in self.cells))
-        elif self.cells is not None:
-            object.__setattr__(self, "cells", whole_setting("cells", self.cells, 1))
+        object.__setattr__(self, "cells", cells_setting(self.cells))
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
         domain, size = bounded_domain(scenario, "the invariant method"), len(scenario.loop.states)

@@ -1,7 +1,7 @@
 """The `Polytope` method: its settings, and the refinement from partition to partition."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar
@@ -20,7 +20,7 @@ from abstraction.polytope.transitions import Transitions
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, share_setting, whole_setting
+from closedloop.method import Budget, Claim, Finding, Method, cells_setting, share_setting, whole_setting
 from closedloop.scenario import Scenario
 
 _FIRST_CELLS = 256
@@ -60,10 +60,7 @@ class Polytope(Method):
     """Refinement stops here."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.cells, Iterable) and not isinstance(self.cells, str):
-            object.__setattr__(self, "cells", tuple(whole_setting("cells", count, 1) for count in self.cells))
-        elif self.cells is not None:
-            object.__setattr__(self, "cells", whole_setting("cells", self.cells, 1))
+        object.__setattr__(self, "cells", cells_setting(self.cells))
         object.__setattr__(self, "max_cells", whole_setting("max_cells", self.max_cells, 1))
         object.__setattr__(self, "precision", share_setting("precision", self.precision))
         for name, choices in _CHOICES.items():

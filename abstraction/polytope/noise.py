@@ -87,7 +87,7 @@ class Uncertainty:
 
     @property
     def is_random(self) -> bool:
-        return any(source != Gaussian(0.0) for source in self._loop.noise.values())
+        return self._loop.is_random
 
     @property
     def has_no_tails(self) -> bool:

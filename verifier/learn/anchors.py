@@ -11,7 +11,6 @@ from closedloop.graph import Builder, Graph
 from closedloop.initial import START
 from closedloop.network import Network
 from closedloop.operations import Op
-from closedloop.step import disturbance_box
 from verifier.learn.data import Data, read_table
 from verifier.scenario import Scenario
 from verifier.variants import entries_of
@@ -58,7 +57,7 @@ def sensors_of(scenario: Scenario) -> Graph:
 def at_rest(scenario: Scenario, states: Floats) -> Floats:
     """The loop's inputs at these states, at time 0 with no noise and the disturbance in the middle."""
     loop = scenario.loop
-    rest = np.r_[np.zeros(1 + len(loop.noise_variables)), np.mean(disturbance_box(loop), axis=0)]
+    rest = np.r_[np.zeros(1 + len(loop.noise_variables)), np.mean(loop.disturbance_box, axis=0)]
     return np.hstack([states, np.tile(rest, (len(states), 1))])
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstraction.invariant.images import images, support
+from abstraction.invariant.images import images
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.initial import START
 from closedloop.method import Budget
-from closedloop.noise import Gaussian, Uniform
+from closedloop.noise import Gaussian, Uniform, support
 from closedloop.scenario import Scenario
 from verifier.learn.distances import distances, linearised
 from verifier.learn.interpreter import Bindings

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
-from closedloop.falsify import is_noiseless
 from closedloop.method import Budget, Claim, OutOfTime, Progress, whole_setting
 from closedloop.simulate import simulate, switching_disturbances
 from verifier import __version__
@@ -158,13 +157,13 @@ class _Judge:
 
     def _verify(self, scenario: Scenario, seconds: float) -> Result:
         seconds = max(min(seconds, self._deadline - time.monotonic()), 0.0)
-        wants_set = scenario.property.unbounded and is_noiseless(scenario)
+        wants_set = scenario.property.unbounded and not scenario.loop.is_random
         return verify(scenario, "invariant" if wants_set else None, timeout=seconds, progress=self._progress)
 
     def verdict(self, scenario: Scenario, patience: float = 1.0) -> Result:
         """Early rounds have little `patience`, as another round is often quicker than a hard proof."""
         result, question = self._verify(scenario, patience * self._share), scenario.property
-        if is_noiseless(scenario) or result.verdict == Verdict.UNKNOWN or not question.max_risk:
+        if not scenario.loop.is_random or result.verdict == Verdict.UNKNOWN or not question.max_risk:
             return result
         if result.verdict == Verdict.UNSAFE and patience < 1:
             return result

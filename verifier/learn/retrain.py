@@ -9,7 +9,6 @@ from torch import Tensor
 
 from closedloop.arrays import Floats
 from closedloop.method import Budget, Witness
-from closedloop.step import disturbance_box
 from verifier.learn.anchors import Anchors, domain_points
 from verifier.learn.common import CONTROLLER
 from verifier.learn.data import Data
@@ -152,7 +151,7 @@ class Retrainer:
     def _keep_hardest(self, trials: Trials, depths: Tensor, louder: float) -> None:
         """They are run again, with some of their disturbances pushed to the end that the gradient says is worse."""
         if trials.signals.grad is not None and trials.signals.numel():
-            low, high = map(torch.tensor, self._loop.louder(np.array(disturbance_box(self._scenario.loop)), louder))
+            low, high = map(torch.tensor, self._loop.louder(np.array(self._scenario.loop.disturbance_box), louder))
             pushed = trials.signals + 0.25 * (high - low) * trials.signals.grad.sign()
             trials = trials._replace(signals=pushed.clamp(low, high))
         forgotten = torch.tensor(self._generator.random(len(depths)) < 0.05)  # or ever rarer noise would pile up

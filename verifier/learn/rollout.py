@@ -16,7 +16,6 @@ from closedloop.memory import available_memory, gigabytes
 from closedloop.noise import draw
 from closedloop.scenario import Scenario
 from closedloop.simulate import switching_disturbances
-from closedloop.step import disturbance_box
 from verifier.learn.interpreter import Bindings, TorchGraph
 
 _SUBSTEPS = 32
@@ -90,7 +89,7 @@ class TorchLoop:
         return Trials(*map(torch.tensor, (starts, variables, self.louder(signals, louder), added)))
 
     def louder(self, signals: Floats, factor: float) -> Floats:
-        return signals + (factor - 1) * (signals - np.mean(disturbance_box(self.scenario.loop), axis=0))
+        return signals + (factor - 1) * (signals - np.mean(self.scenario.loop.disturbance_box, axis=0))
 
     def run(self, trials: Trials, bindings: Bindings | None = None, steps: int | None = None) -> Rollout:
         state, times, states, inputs = trials.starts, [], [], []

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from abstraction.invariant.images import support
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError
 from closedloop.evaluate import evaluate
 from closedloop.graph import Builder, Graph
+from closedloop.noise import support
 from closedloop.operations import Op
 from closedloop.parse import parse
 from closedloop.zonotope import Corners

@@ -6,7 +6,6 @@ from fractions import Fraction
 
 from closedloop.expression import Scope
 from closedloop.initial import Initial
-from closedloop.noise import Gaussian
 from closedloop.scenario import Loop
 from closedloop.sets import EVERYWHERE, NOWHERE, Box
 from closedloop.specification import Property
@@ -75,4 +74,4 @@ def _max_risk(file: ScenarioFile, names: Names, loop: Loop) -> float | None:
     key, limit = ("property", "max_risk"), None
     if file.property.max_risk is not None and not 0 <= (limit := float(names.number(file.property.max_risk, key))) <= 1:
         raise names.document.error(key, "`max_risk` is a probability. Give a number from 0 to 1, such as 0.01 for 1%.")
-    return limit if any(noise != Gaussian(0.0) for noise in loop.noise.values()) else 0.0
+    return limit if loop.is_random else 0.0

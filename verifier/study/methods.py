@@ -7,9 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from closedloop.errors import ScenarioError, suggest
-from closedloop.falsify import is_noiseless
 from closedloop.method import Method, Progress
-from closedloop.noise import Correlated, Discrete, Gaussian, Noise
+from closedloop.noise import Correlated, Gaussian, Noise
 from verifier.cluster import Scheduler
 from verifier.methods import NAMES, make_method
 from verifier.scenario import Scenario
@@ -53,7 +52,7 @@ def compare(
     jobs: list[Job] = []
     for scenario in map(scenario_of, [scenarios] if isinstance(scenarios, Scenario | str | os.PathLike) else scenarios):
         jobs += _jobs(scenario, [methods] if isinstance(methods, Method | str) else methods or _EVERY, "")
-        if not methods and sigmas and not is_noiseless(scenario):
+        if not methods and sigmas and scenario.loop.is_random:
             jobs += _jobs(
                 _cut_noise(scenario, sigmas), _WORST_CASE, f"noise cut at {sigmas:g}σ and chosen by an adversary"
             )
@@ -101,4 +100,4 @@ def _ends(name: str, noise: Noise, sigmas: float) -> tuple[float, float]:
         noise = Gaussian(math.sqrt(noise.covariance[index][index]))
     if isinstance(noise, Gaussian):
         return -sigmas * noise.std, sigmas * noise.std
-    return (min(noise.values), max(noise.values)) if isinstance(noise, Discrete) else (noise.low, noise.high)
+    return noise.ends
