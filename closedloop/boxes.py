@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from closedloop.arrays import Bools, Floats
+from closedloop.decisions import enclose_joined
 from closedloop.enclose import enclose
 from closedloop.graph import Graph
 
@@ -61,7 +62,7 @@ class Boxes:
             for ends, t in zip((self.low, self.high), float_range(start, end), strict=True)
         )
         needed = Boxes(low, high, ())  # the unused axes are not spread out
-        lower, upper = enclose(graph, *needed.corners())
+        lower, upper = (enclose_joined if graph.wraps else enclose)(graph, *needed.corners())
         return lower.reshape(needed.shape), upper.reshape(needed.shape)
 
     def slabs(self, size: int = 1 << 17) -> Iterator[tuple[slice, Boxes]]:
@@ -76,9 +77,8 @@ class Boxes:
 def float_range(start: Fraction, end: Fraction) -> tuple[float, float]:
     """The narrowest floats around an exact interval."""
     low, high = float(start), float(end)
-    return low if low <= start else math.nextafter(low, -math.inf), high if high >= end else math.nextafter(
-        high, math.inf
-    )
+    low = low if low <= start else math.nextafter(low, -math.inf)
+    return low, high if high >= end else math.nextafter(high, math.inf)
 
 
 def _outer(axes: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:

@@ -15,14 +15,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from closedloop import vectors
 from closedloop.errors import ScenarioError, suggest
 from closedloop.graph import Builder
 from closedloop.operations import ELEMENTWISE, Op
 from closedloop.parse import Expression
+from closedloop.periodic import unwrap_angle
 from closedloop.ray import Ray, Wall
-
-Value = Fraction | int
-"""A constant, or a node of the builder."""
+from closedloop.vectors import Quantity, Value, each, single
 
 Outlines = Mapping[str, Callable[[], tuple[tuple[int, ...], Sequence[Wall]]]]
 """For each named set, the way to its walls."""
@@ -50,10 +50,11 @@ def decimal(number: float) -> Fraction:
 class Scope:
     """Names bound to values, and the compiler of expressions that use them."""
 
-    def __init__(self, builder: Builder, values: dict[str, Value], outlines: Outlines | None = None) -> None:
+    def __init__(self, builder: Builder, values: Mapping[str, Quantity], outlines: Outlines | None = None) -> None:
         self.builder = builder
         self._outlines = outlines or {}
-        self.values = {"pi": decimal(math.pi), **values}
+        self._wraps = any(node.op == Op.TURNS for node in builder.nodes)
+        self.values: dict[str, Quantity] = {"pi": decimal(math.pi), **values}
         # Each function's fewest and most arguments, and its meaning.
         self._functions: dict[str, tuple[int, float, Callable[..., Value]]] = {
             **{op.name.lower(): (1, 1, partial(self.apply, op)) for op in _UNARY},
@@ -61,6 +62,7 @@ class Scope:
             "hypot": (2, math.inf, partial(self._fold, Op.HYPOT)),
             "min": (2, math.inf, partial(self._fold, Op.MIN)),
             "max": (2, math.inf, partial(self._fold, Op.MAX)),
+            "sum": (2, math.inf, partial(self._fold, Op.ADD)),
             "clip": (3, 3, self._clip),
             "where": (3, 3, self._where),
             "argmax": (2, math.inf, self._argmax),
@@ -69,7 +71,12 @@ class Scope:
 
     def compile(self, expression: Expression) -> Value:
         with self.reading(expression):
-            return self.number(expression.tree)
+            return single(self._quantity(expression.tree))
+
+    def compile_any(self, expression: Expression) -> Quantity:
+        """Of a number, a vector or a matrix."""
+        with self.reading(expression):
+            return self._quantity(expression.tree)
 
     @contextmanager
     def reading(self, expression: Expression) -> Iterator[None]:
@@ -97,19 +104,21 @@ class Scope:
                 return self.apply(Op.EXP, self.apply(Op.MULTIPLY, exponent, logarithm))
             if float(exponent) in (0, 1):
                 return base if float(exponent) else Fraction(1)
+        if op in (Op.SIN, Op.COS, Op.TAN) and self._wraps:
+            return self.builder.apply(op, unwrap_angle(self.builder, self.node(arguments[0])))
         if op == Op.DIVIDE and constants == [0] and isinstance(arguments[1], Fraction):
             raise ScenarioError("it divides by zero. Check its constants.")
         return self.builder.apply(op, *map(self.node, arguments))
 
-    def number(self, tree: ast.expr) -> Value:
+    def _quantity(self, tree: ast.expr) -> Quantity:
         if isinstance(tree, ast.BinOp):
             chain = []
             while isinstance(tree, ast.BinOp):  # a loop, so that a long sum needs no deep recursion
                 chain.append(tree)
                 tree = tree.left
-            value = self.number(tree)
+            value = self._quantity(tree)
             for link in reversed(chain):
-                value = self.apply(_OPERATORS[type(link.op)], value, self.number(link.right))
+                value = self._combine(link.op, value, self._quantity(link.right))
             return value
         match tree:
             case ast.Constant(value=int(number)):
@@ -124,9 +133,16 @@ class Scope:
                     raise ScenarioError(f"`{name}` is not defined here. {suggest(name, self.values)}")
                 return self.values[name]
             case ast.UnaryOp(op=ast.USub()):
-                return self.apply(Op.NEGATE, self.number(tree.operand))
+                return each(partial(self.apply, Op.NEGATE), self._quantity(tree.operand))
             case ast.UnaryOp(op=ast.UAdd()):
-                return self.number(tree.operand)
+                return self._quantity(tree.operand)
+            case ast.List():
+                return vectors.join([self._quantity(part) for part in tree.elts])
+            case ast.Attribute():  # the syntax has only `.T`
+                return vectors.as_array(self._quantity(tree.value)).T[()]
+            case ast.Subscript():
+                parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+                return vectors.element_at(self._quantity(tree.value), tuple(map(self._index, parts)))
             case ast.Call(func=ast.Name(id="ray"), keywords=[]):
                 return self._ray(tree.args)
             case ast.Call(func=ast.Name(id=name), keywords=[]):
@@ -137,34 +153,55 @@ class Scope:
                 raise ScenarioError("one number is needed. Write decimals with a point, and intervals as [a, b].")
         raise ScenarioError("it is not arithmetic. A product needs its `*`, as in `2*(x + 1)`.")
 
-    def _condition(self, tree: ast.expr) -> Value:
+    def _combine(self, sign: ast.operator, left: Quantity, right: Quantity) -> Quantity:
+        if isinstance(sign, ast.MatMult):
+            return vectors.product(self.builder, self.apply, left, right)
+        return each(partial(self.apply, _OPERATORS[type(sign)]), left, right)
+
+    def _index(self, tree: ast.expr) -> int | slice:
+        if isinstance(tree, ast.Slice):
+            return slice(*(end and self._index(end) for end in (tree.lower, tree.upper, tree.step)))
+        index = single(self._quantity(tree))
+        if not isinstance(index, Fraction) or index.denominator != 1:
+            raise ScenarioError("an index is a constant whole number. For one that varies, write `select(index, x)`.")
+        return int(index)
+
+    def _condition(self, tree: ast.expr) -> Quantity:
         if isinstance(tree, ast.BoolOp):
             parts = [self._condition(part) for part in tree.values]
-            return reduce(self._both if isinstance(tree.op, ast.And) else self._either, parts)
+            return reduce(partial(each, self._both if isinstance(tree.op, ast.And) else self._either), parts)
         if not isinstance(tree, ast.Compare):
             raise ScenarioError("`where` starts with a comparison, as in `where(x > 0, a, b)`.")
-        tests = [self.apply(Op.LESS if strict else Op.AT_MOST, a, b) for a, b, strict in self.comparisons(tree)]
-        return reduce(self._both, tests)
+        tests = (
+            each(partial(self.apply, Op.LESS if strict else Op.AT_MOST), a, b)
+            for a, b, strict in self.comparisons(tree)
+        )
+        return reduce(partial(each, self._both), tests)
 
-    def comparisons(self, tree: ast.Compare) -> Iterator[tuple[Value, Value, bool]]:
+    def comparisons(self, tree: ast.Compare) -> Iterator[tuple[Quantity, Quantity, bool]]:
         """The (smaller, larger, strictly) that must all hold for a chain of comparisons to hold."""
-        sides = [self.number(side) for side in (tree.left, *tree.comparators)]
+        sides = [self._quantity(side) for side in (tree.left, *tree.comparators)]
         for sign, (left, right) in zip(tree.ops, pairwise(sides), strict=True):
             if isinstance(sign, ast.Lt | ast.LtE | ast.Eq):
                 yield left, right, isinstance(sign, ast.Lt)
             if isinstance(sign, ast.Gt | ast.GtE | ast.Eq):
                 yield right, left, isinstance(sign, ast.Gt)
 
-    def _call(self, name: str, arguments: list[ast.expr]) -> Value:
+    def _call(self, name: str, arguments: list[ast.expr]) -> Quantity:
         if name not in self._functions:
             hint = f"Write `{name}*(...)` to multiply." if name in self.values else suggest(name, self._functions)
             raise ScenarioError(f"`{name}` is not a function. {hint}")
         fewest, most, function = self._functions[name]
-        if not fewest <= len(arguments) <= most:
-            needed = f"{fewest} or more" if most > fewest else fewest
-            raise ScenarioError(f"`{name}` takes {needed} argument(s), but has {len(arguments)}.")
-        first = self._condition(arguments[0]) if name == "where" else self.number(arguments[0])
-        return function(first, *map(self.number, arguments[1:]))
+        values = [
+            self._condition(tree) if name == "where" and not place else self._quantity(tree)
+            for place, tree in enumerate(arguments)
+        ]
+        if most > fewest and len(values) == 1 + (name == "select") and isinstance(values[-1], np.ndarray):
+            values[-1:] = vectors.elements(values[-1])  # one vector stands for a list of arguments
+        elif not fewest <= len(values) <= most:
+            needed = f"one vector, or {fewest} or more" if most > fewest else fewest
+            raise ScenarioError(f"`{name}` takes {needed} argument(s), but has {len(values)}.")
+        return each(function, *values)
 
     def _ray(self, arguments: list[ast.expr]) -> Value:
         if len(arguments) != 4 or not isinstance(arguments[0], ast.Name):
@@ -172,7 +209,7 @@ class Scope:
         if (name := arguments[0].id) not in self._outlines:
             hint = suggest(name, self._outlines) if self._outlines else "Name one in `sets`; constants cannot use it."
             raise ScenarioError(f"`{name}` is not a named set. {hint}")
-        x, y, angle = map(self.number, arguments[1:])
+        x, y, angle = (single(self._quantity(argument)) for argument in arguments[1:])
         axes, walls = self._outlines[name]()
         read = [self.builder.build([self.node(value)]).used_inputs & {*axes} for value in (x, y)]
         if read == [{axes[1]}, {axes[0]}]:

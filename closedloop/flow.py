@@ -100,6 +100,14 @@ class Flow:
             self._apply(self.loop.sampler, slice(self.loop.sampler.inputs, None))
         self.zonotopes[:, self.disturbance_rows] = 0
 
+    def remember(self) -> None:
+        """End a whole period: the controller's own states take their next values."""
+        axes, rows = list(self.loop.memory), list(self.loop.memory.values())
+        if axes:
+            self.zonotopes = self.zonotopes.copy()  # a cover may still refer to the old ones
+            for array in (self.zonotopes, self.low, self.high):
+                array[:, axes] = array[:, rows]
+
     def stretches(self, start: Fraction, end: Fraction, longest: Fraction) -> Iterator[tuple[Fraction, Fraction]]:
         """Cut a time into substeps that end wherever a `during` does."""
         for stop in (*(switch for switch in self.switches if start < switch < end), end):

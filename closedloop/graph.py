@@ -56,6 +56,11 @@ class Graph:
             return frozenset(range(self.inputs))
         return frozenset(node.index for node in readers)
 
+    @cached_property
+    def wraps(self) -> bool:
+        """Whether it reads a periodic state."""
+        return any(node.op == Op.TURNS for node in self.nodes)
+
     def with_inputs(self, count: int) -> Graph:
         """The same function of the first `count` inputs, which must be all that it uses."""
         return Graph((Node(Op.INPUT, count), *self.nodes[1:]))
@@ -70,7 +75,7 @@ class Builder:
         self.nodes = [Node(Op.INPUT, inputs)]
         self._known: dict[Hashable, int] = {}
 
-    def _add(self, node: Node) -> int:
+    def add(self, node: Node) -> int:
         key = (node.op, node.arguments, node.index, node.offset.tobytes(), node.weights.tobytes())
         if key not in self._known:
             self._known[key] = len(self.nodes)
@@ -79,31 +84,31 @@ class Builder:
 
     def constant(self, values: ArrayLike) -> int:
         offset = _frozen(values)
-        return self._add(Node(Op.CONSTANT, len(offset), offset=offset))
+        return self.add(Node(Op.CONSTANT, len(offset), offset=offset))
 
     def pick(self, vector: int, index: int) -> int:
-        return self._add(Node(Op.PICK, 1, (vector,), index))
+        return self.add(Node(Op.PICK, 1, (vector,), index))
 
     def stack(self, parts: Sequence[int]) -> int:
-        return self._add(Node(Op.STACK, sum(self.nodes[part].size for part in parts), tuple(parts)))
+        return self.add(Node(Op.STACK, sum(self.nodes[part].size for part in parts), tuple(parts)))
 
     def dense(self, vector: int, weights: ArrayLike, offset: ArrayLike) -> int:
         matrix = _frozen(weights)
         assert matrix.shape[1] == self.nodes[vector].size
-        return self._add(Node(Op.DENSE, len(matrix), (vector,), weights=matrix, offset=_frozen(offset)))
+        return self.add(Node(Op.DENSE, len(matrix), (vector,), weights=matrix, offset=_frozen(offset)))
 
     def apply(self, op: Op, *arguments: int) -> int:
         (size,) = {self.nodes[argument].size for argument in arguments}
         if op == Op.MULTIPLY and arguments[0] == arguments[1]:  # a square is known not to be negative
             return self.apply(Op.POWER, arguments[0], self.constant(np.full(size, 2.0)))
-        return self._add(Node(op, size, arguments))
+        return self.add(Node(op, size, arguments))
 
     def call(self, graph: Graph, vector: int) -> int:
         """Copy `graph` in, with `vector` as its input."""
         assert graph.inputs == self.nodes[vector].size
         copies = [vector]
         for node in graph.nodes[1:]:
-            copies.append(self._add(replace(node, arguments=tuple(copies[i] for i in node.arguments))))
+            copies.append(self.add(replace(node, arguments=tuple(copies[i] for i in node.arguments))))
         return copies[-1]
 
     def build(self, outputs: Sequence[int]) -> Graph:

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError
+from closedloop.noise import Noise
+from closedloop.periodic import one_copy
 from closedloop.sets import Box, Intersection, Region, Union
+
+if TYPE_CHECKING:
+    from closedloop.scenario import Loop
 
 START = Fraction(0)
 _FAR = 1e12  # inequalities must bound a set within this distance
 _TILES = 4096
+_MOST_PARTS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +78,18 @@ class InitialPart:
 class Initial:
     region: Region
     parts: tuple[InitialPart, ...]
+    """They hold one value for each periodic state, and have no width on a discrete axis."""
+    noise: Mapping[str, Noise] = field(default_factory=dict)
+    """A random start, by state. It is added to the worst point of the set, before anything is checked."""
 
     @staticmethod
-    def of(region: Region, states: Sequence[str]) -> Initial:
+    def of(region: Region, loop: Loop, noise: Mapping[str, Noise]) -> Initial:
         """Raises if a member of the set is empty or unbounded."""
-        return Initial(region, tuple(_bound(member, states) for member in _members(region)))
+        size = len(loop.states)
+        discrete = {axis: values for axis, values in loop.discrete.items() if loop.states[axis] not in noise}
+        parts = [part for member in _members(region) for part in _bound(member, loop, discrete)]
+        listed = (Union(tuple(Box.on(size, {axis: (x, x)}) for x in values)) for axis, values in discrete.items())
+        return Initial(Intersection((region, *listed)) if discrete else region, tuple(parts), noise)
 
     def sample(self, count: int, generator: np.random.Generator) -> Floats:
         """About `count` points, in random order."""
@@ -93,14 +109,35 @@ def _may_meet(region: Region, boxes: Boxes) -> Bools:
     return ~np.broadcast_to(region.classify(boxes, START)[1], boxes.shape)
 
 
-def _bound(region: Region, states: Sequence[str]) -> InitialPart:
-    empty = ScenarioError("`initial`, or a member of it, is empty: no state meets its conditions. Loosen them.")
-    if isinstance(region, Box):
-        low, high = np.array(region.low), np.array(region.high)
-    elif corners := _shrink(region, len(states)):
+def _bound(region: Region, loop: Loop, discrete: Mapping[int, tuple[float, ...]]) -> list[InitialPart]:
+    """A part for each choice of the discrete states."""
+    low, high = np.full(len(loop.states), -np.inf), np.full(len(loop.states), np.inf)
+    for member in map(one_copy, region.members) if isinstance(region, Intersection) else [one_copy(region)]:
+        if isinstance(member, Box):  # arcs may name one place by different numbers, so they are not intersected
+            bounded = np.isfinite(member.low) | np.isfinite(member.high)
+            low, high = np.where(bounded, member.low, low), np.where(bounded, member.high, high)
+    for axis, circle in loop.periodic.items():
+        if np.isinf(low[axis]):
+            low[axis], high[axis] = circle.low, circle.high
+    choices = [[value for value in values if low[axis] <= value <= high[axis]] for axis, values in discrete.items()]
+    if math.prod(map(len, choices)) > _MOST_PARTS:
+        raise ScenarioError(f"`initial` allows more than {_MOST_PARTS:,} choices of the discrete states. Fix some.")
+    parts = []
+    for choice in product(*choices):
+        low[list(discrete)] = high[list(discrete)] = choice
+        parts.append(_part(region, low.copy(), high.copy(), loop.states))
+    if not any(parts):
+        raise ScenarioError("`initial`, or a member of it, is empty: no state meets its conditions. Loosen them.")
+    return list(filter(None, parts))
+
+
+def _part(region: Region, low: Floats, high: Floats, states: Sequence[str]) -> InitialPart | None:
+    if isinstance(one_copy(region), Box):
+        region = Box(tuple(low.tolist()), tuple(high.tolist()))
+    elif corners := _shrink(region, low, high):
         low, high = corners
     else:
-        raise empty
+        return None
     if free := [name for name, far in zip(states, np.isinf(high - low), strict=True) if far]:
         raise ScenarioError(
             f"`initial` leaves `{'`, `'.join(free)}` unbounded. Give every state a value or an interval; "
@@ -108,19 +145,16 @@ def _bound(region: Region, states: Sequence[str]) -> InitialPart:
         )
     part = InitialPart(region, low, high)
     if not len(part.sample(64, np.random.default_rng(0))):
-        raise empty
+        raise ScenarioError("`initial`, or a member of it, seems empty: no state was found in it. Loosen it.")
     return part
 
 
-def _shrink(region: Region, size: int) -> tuple[Floats, Floats] | None:
+def _shrink(region: Region, low: Floats, high: Floats) -> tuple[Floats, Floats] | None:
     """Tile a box, drop the tiles that miss the set, and repeat on the hull of the rest.
 
     The outermost tiles run to infinity until they are dropped, so nothing beyond the first box is lost.
     """
-    low, high = np.full(size, -np.inf), np.full(size, np.inf)
-    for member in region.members if isinstance(region, Intersection) else ():
-        if isinstance(member, Box):
-            low, high = np.array(member.low), np.array(member.high)
+    size = len(low)
     tilings = [np.where(np.arange(size) == axis, 64, 1) for axis in range(size)]
     if size <= 6:
         tilings.append(np.full(size, round(_TILES ** (1 / size))))

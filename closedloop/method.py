@@ -102,6 +102,9 @@ class Method(ABC):
     takes_control: ClassVar[bool] = False
     """Whether the method can choose a scenario's free `control`."""
     takes_unbounded: ClassVar[bool] = False
+    takes_random_start: ClassVar[bool] = False
+    takes_periodic: ClassVar[bool] = True
+    takes_memory: ClassVar[bool] = True
     has_map: ClassVar[bool] = False
     """Whether `risk_at` is cheap enough to draw."""
 
@@ -111,6 +114,12 @@ class Method(ABC):
             raise UnsupportedError(f"the {self.name} method cannot choose a free `control`. Use levelset.")
         if scenario.property.unbounded and not self.takes_unbounded:
             raise UnsupportedError(f"the {self.name} method needs a finite `horizon`. Give one, or use grid.")
+        if scenario.initial.noise and not self.takes_random_start:
+            raise UnsupportedError(f"the {self.name} method cannot average over a random start. Use grid.")
+        if scenario.loop.periodic and not self.takes_periodic:
+            raise UnsupportedError(f"the {self.name} method cannot take `periodic` states. Use grid.")
+        if scenario.loop.memory and not self.takes_memory:
+            raise UnsupportedError(f"the {self.name} method cannot take the controller's `next` beside a `rate` plant.")
 
     @property
     def seeks_proof(self) -> bool:

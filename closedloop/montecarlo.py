@@ -9,7 +9,7 @@ import numpy as np
 from closedloop.arrays import Floats
 from closedloop.method import Budget, Claim, Finding, Method, share_setting, whole_setting
 from closedloop.scenario import Scenario
-from closedloop.simulate import draw_disturbances, simulate, switching_disturbances
+from closedloop.simulate import draw_disturbances, scatter, simulate, switching_disturbances
 
 _BATCH = 1 << 15
 _CANDIDATES = 256
@@ -26,6 +26,7 @@ class Simulate(Method):
 
     name: ClassVar[str] = "simulate"
     claim: ClassVar[Claim] = Claim.STATISTICAL
+    takes_random_start: ClassVar[bool] = True
 
     runs: int = 10_000
     seed: int = 0
@@ -38,7 +39,7 @@ class Simulate(Method):
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
         generator = np.random.default_rng(self.seed)
-        noisy = bool(scenario.loop.noise)
+        noisy = bool(scenario.loop.noise or scenario.initial.noise)
         if noisy:
             start, disturbance = _worst_case(scenario, min(max(self.runs, 1024), _BATCH), generator, budget)
         runs = failures = 0
@@ -48,7 +49,7 @@ class Simulate(Method):
             count = min(_BATCH, self.runs - runs)
             if noisy:
                 starts, held = np.tile(start, (count, 1)), np.tile(disturbance, (count, 1))
-                batch = simulate(scenario, starts, generator, held.view, budget)
+                batch = simulate(scenario, scatter(scenario, starts, generator), generator, held.view, budget)
             else:
                 starts = np.resize(scenario.initial.sample(count, generator), (count, len(scenario.loop.states)))
                 signals = switching_disturbances(scenario, count, generator)
@@ -92,7 +93,8 @@ def _worst_case(scenario: Scenario, runs: int, generator: np.random.Generator, b
         budget.report("searching for the worst start", 1 - np.log(len(candidates)) / np.log(len(starts)))
         each = max(runs // len(candidates), 4)
         cases = np.repeat(candidates, each, axis=0)
-        batch = simulate(scenario, cases[:, :size], generator, cases[:, size:].view, budget, streams=each)
+        scattered = scatter(scenario, cases[:, :size], generator, each)
+        batch = simulate(scenario, scattered, generator, cases[:, size:].view, budget, streams=each)
         clearance = np.clip(batch.clearance, -1e100, 1e100).reshape(-1, each)
         failures = batch.failed.reshape(-1, each).sum(axis=1)
         near_misses = (clearance <= np.quantile(clearance, 0.05)).sum(axis=1)

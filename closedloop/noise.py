@@ -10,6 +10,8 @@ import numpy as np
 
 from closedloop.arrays import Floats
 
+Matrix = tuple[tuple[Fraction, ...], ...]
+
 
 @dataclass(frozen=True)
 class Gaussian:
@@ -56,23 +58,26 @@ class Discrete:
         return f"one of {len(self.values)} values"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Correlated:
     """Jointly Gaussian noise with mean 0. A loop lists the one object under each of its `names`."""
 
     names: tuple[str, ...]
-    covariance: tuple[tuple[Fraction, ...], ...]
-    """Exact, symmetric and positive semidefinite."""
+    factor: Floats
+    """(names, rank): the noise is `factor @ z` for standard normal z. Each entry is right to 2 ulp."""
+    exact: Matrix | None
+    """The covariance, or None if `factor` is exact."""
 
     @cached_property
-    def factor(self) -> Floats:
-        """(names, rank): the noise is `factor @ z` for standard normal z. Each entry is right to 2 ulp."""
-        factor = cholesky(self.covariance)
-        assert factor is not None
-        return factor
+    def covariance(self) -> Matrix:
+        """Exact, symmetric and positive semidefinite."""
+        if self.exact:
+            return self.exact
+        factor = np.array([list(map(Fraction, row)) for row in self.factor])
+        return tuple(map(tuple, factor @ factor.T))
 
     def __str__(self) -> str:
-        return f"jointly Gaussian ({', '.join(self.names)})"
+        return "jointly Gaussian"
 
 
 Noise = Gaussian | Uniform | Discrete | Correlated

@@ -38,6 +38,7 @@ class Op(IntEnum):
     LESS = auto()
     AT_MOST = auto()
     WHERE = auto()  # (if true, if false, condition)
+    TURNS = auto()  # (value, low, high): the whole periods from [low, high) to the value. The ends are constants.
     # Curves
     POWER = auto()  # (base, a constant exponent)
     ABS = auto()
@@ -66,6 +67,7 @@ ELEMENTWISE: dict[Op, Callable[..., Floats]] = {
     Op.LESS: lambda a, b: np.heaviside(b - a, 0.0),
     Op.AT_MOST: lambda a, b: np.heaviside(b - a, 1.0),
     Op.WHERE: lambda a, b, condition: np.where(condition == 1, a, np.where(condition == 0, b, np.nan)),
+    Op.TURNS: lambda x, low, high: np.floor((x - low) / (high - low)),
     Op.POWER: lambda base, exponent: base ** np.ravel(exponent)[0],
     Op.ABS: np.abs,
     Op.SQRT: np.sqrt,

@@ -10,7 +10,7 @@ MAX_LENGTH = 100_000
 NAME = re.compile(r"[^\W\d]\w*")
 _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9][0-9_]*\.?|\.[0-9])[0-9_]*(?:[eE][+-]?[0-9]+)?)|(?P<name>{NAME.pattern})"
-    r"|(?P<sign>\*\*|[<>=]=|[-+*/^(),<>])|(?P<other>\S)"
+    r"|(?P<sign>\*\*|[<>=]=|\.T\b|[-+*/^(),<>@:\[\]])|(?P<other>\S)"
 )
 _HINTS = {
     "=": "Write `==` to compare.",
@@ -40,7 +40,7 @@ def parse(text: str) -> Expression:
 
     if len(text) > MAX_LENGTH:
         raise error(f"It is longer than {MAX_LENGTH:,} characters. Split it with `define`.")
-    if text.count("(") != text.count(")"):
+    if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
         raise error("Its brackets do not match. Inside [...] or {...}, quote an expression that has a comma.")
 
     # Python would merge names that look alike and refuse `lambda`, so it sees stand-ins.

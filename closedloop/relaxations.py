@@ -10,6 +10,8 @@ by `RULE_ULPS` of the sum of its terms' sizes, which the caller adds. If it is n
 
 import math
 
+import numpy as np
+
 from closedloop.jit import kernel
 from closedloop.operations import QUARTER_TURN, Op, curve, is_defined, is_periodic, limits
 from closedloop.rounding import EPS, FUNCTION_ULPS, above, below, middle_and_radius, sum_above, sum_below
@@ -50,6 +52,8 @@ def relax(op: int, a: Range, b: Range, condition: Range, difference: Range) -> R
         return _flat(1.0 if difference[1] < 0.0 else 0.0, 0.0 if difference[0] >= 0.0 else 1.0)
     if op == Op.AT_MOST:
         return _flat(1.0 if difference[1] <= 0.0 else 0.0, 0.0 if difference[0] > 0.0 else 1.0)
+    if op == Op.TURNS:
+        return _turns(a, b[0], condition[0])
     if op == Op.HYPOT:
         return _hypot(a, b)
     if op == Op.ATAN2:
@@ -81,6 +85,16 @@ def _where(a: Range, b: Range, condition: Range, difference: Range) -> Rule:
     if math.isnan(a[0]) or math.isnan(b[0]) or math.isnan(condition[0]):
         return _UNDEFINED
     return 0.5, 0.5, 0.0, 0.5 * max(-difference[0], difference[1]), min(a[0], b[0]), max(a[1], b[1])
+
+
+@kernel
+def _turns(a: Range, low: float, high: float) -> Rule:
+    least = np.floor(below((a[0] - low) / (high - low), 3.0))
+    most = np.floor(above((a[1] - low) / (high - low), 3.0))
+    # The ends themselves are decided exactly, since grids put their edges there.
+    least = max(least, 1.0 if a[0] >= high else 0.0) if a[0] >= low else least
+    most = min(most, -1.0 if a[1] < low else 0.0) if a[1] < high else most
+    return _flat(least, most)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The question: a loop, its uncertainty, where it starts and what it must do."""
 
+import builtins
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ from closedloop.arrays import Floats
 from closedloop.graph import Graph
 from closedloop.initial import Initial
 from closedloop.noise import Gaussian, Noise
+from closedloop.periodic import Circle
 from closedloop.sets import Box
 from closedloop.specification import Property
 
@@ -36,10 +38,22 @@ class Loop:
     """Free inputs, chosen to keep the property before the disturbance answers."""
     reward: Graph | None = None
     """What a step or period earns, from the values at its start. It has the inputs of `sampler`."""
+    periodic: Mapping[int, Circle] = field(default_factory=dict)
+    """By axis. `dynamics` wraps what it reads, but may give any value that stands for the next state."""
+    discrete: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    """By axis, the values in order. From these, a step gives exactly one of them or is undefined."""
+    memory: Mapping[int, int] = field(default_factory=dict)
+    """For each of the controller's own states beside a `rate` plant, by axis: the input of `dynamics` that holds its
+    next value. The state has no rate, and takes that value at the period's end, before the noise lands."""
 
     @property
     def noise_variables(self) -> tuple[str, ...]:
         return tuple(name for name in self.noise if name not in self.states)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether the state may jump at the end of a step or period."""
+        return not self.continuous or bool(self.noise or self.memory)
 
     @property
     def is_random(self) -> bool:
@@ -61,4 +75,10 @@ class Scenario:
     loop: Loop
     initial: Initial
     domain: Box | None
+    """On a periodic axis it is an arc or exactly the circle, and on a discrete one it spans the values."""
     property: Property
+
+    @builtins.property
+    def is_random(self) -> bool:
+        """Whether the risk can be other than 0 or 1."""
+        return self.loop.is_random or bool(self.initial.noise)

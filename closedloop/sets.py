@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -42,6 +42,12 @@ class Box(Region):
 
     low: tuple[float, ...]
     high: tuple[float, ...]
+
+    @staticmethod
+    def on(size: int, sides: Mapping[int, tuple[float, float]]) -> Box:
+        """With an interval on some of `size` axes."""
+        low, high = zip(*(sides.get(axis, (-np.inf, np.inf)) for axis in range(size)), strict=True)
+        return Box(low, high)
 
     @property
     def is_bounded(self) -> bool:

@@ -36,7 +36,7 @@ class _Batch:
     """The runs that are still going, and the record of all."""
 
     def __init__(self, scenario: Scenario, starts: Floats, record: bool) -> None:
-        self.property = scenario.property
+        self.property, self.periodic = scenario.property, scenario.loop.periodic
         self.size = len(scenario.loop.states)
         self.inputs = np.zeros((len(starts), scenario.loop.dynamics.inputs), order="F")
         self.inputs[:, : self.size] = starts
@@ -51,6 +51,9 @@ class _Batch:
 
     def look(self, time: Fraction) -> None:
         """Check the property now, and drop the runs that end."""
+        for axis, circle in self.periodic.items() if time else ():  # a start stays as it was given
+            with np.errstate(invalid="ignore"):
+                self.states[:, axis] = circle.wrap(self.states[:, axis])
         if self.history is not None:
             states = np.full((len(self.failed), self.size), np.nan)
             states[self.going] = self.states
@@ -105,7 +108,8 @@ def simulate(
             batch.inputs[:, first_held:] = evaluate(loop.sampler, batch.inputs[:, :first_held])
         advance(time, min(time + period, scenario.property.horizon))
         time += period
-        if time <= scenario.property.horizon and (noise or not loop.continuous):
+        if time <= scenario.property.horizon and loop.jumps:
+            batch.states[:, list(loop.memory)] = batch.inputs[:, list(loop.memory.values())]
             for name, draws in noise.items():
                 batch.states[:, loop.states.index(name)] += draws[batch.going % streams]
             batch.look(time)
@@ -142,6 +146,14 @@ def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Call
             batch.look(after)
 
     return advance
+
+
+def scatter(scenario: Scenario, points: Floats, generator: np.random.Generator, streams: int | None = None) -> Floats:
+    """The starts that a random start makes of (n, states) points of the initial set. `streams` is as in `simulate`."""
+    starts = points.copy()
+    for name, draws in draw(scenario.initial.noise, streams or len(points), generator).items():
+        starts[:, scenario.loop.states.index(name)] += np.resize(draws, len(points))
+    return starts
 
 
 def draw_disturbances(scenario: Scenario, count: int, generator: np.random.Generator) -> Floats:

@@ -88,6 +88,8 @@ def step_boxes(
                 flow.accept(step)
                 if eventful or after in flow.switches:
                     record.note(flow.instant(after), flow.pieces)
+            if end - start == scenario.loop.period:
+                flow.remember()
         ends[:, rows] = flow.corners
         for whole, part in zip(fates, record.fates, strict=True):
             whole[rows] = part

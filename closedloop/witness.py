@@ -126,6 +126,10 @@ def _first_failure(scenario: Scenario, trials: Trials, budget: Budget, effort: i
             eventful = np.any(fates.may_fail | fates.may_arrive) or after in flow.switches
             if eventful and has_failed(after):
                 return int(record.fates.must_fail.argmax()), after
+        if scenario.loop.memory and end - start == scenario.loop.period and len(flow.pieces):
+            flow.remember()
+            if has_failed(end):
+                return int(record.fates.must_fail.argmax()), end
     late = np.flatnonzero(~record.fates.may_arrive)
     return (int(late[0]), scenario.property.horizon) if scenario.property.reach and len(late) else None
 

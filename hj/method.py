@@ -36,6 +36,8 @@ class LevelSet(Settings, Method):
 
     name: ClassVar[str] = "levelset"
     claim: ClassVar[Claim] = Claim.ESTIMATE
+    takes_periodic: ClassVar[bool] = False
+    takes_memory: ClassVar[bool] = False
     takes_control: ClassVar[bool] = True
 
     prove: bool = True

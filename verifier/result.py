@@ -79,6 +79,7 @@ class Result:
             return np.empty(0), np.empty(0)
         lower, upper = self.method.risk_at(self.scenario, self.finding, starts)
         is_initial = self.scenario.initial.region.classify(Boxes.between(starts, starts), START)[0]
+        is_initial = is_initial & (not self.scenario.initial.noise)  # an average caps no single start
         return lower, np.where(is_initial, np.minimum(upper, self.risk.upper), upper)
 
     def replay(self) -> Result:

@@ -16,13 +16,14 @@ from closedloop.errors import ScenarioError, suggest
 from closedloop.method import Method
 from closedloop.network import Network
 from verifier.methods import make_method
+from verifier.read.attachments import Attachments, file_entries
 from verifier.read.document import MAX_BYTES, Document, dotted, parse_yaml
 from verifier.read.files import read_file
-from verifier.read.loop import read_loop
+from verifier.read.loop import read_constants, read_loop
 from verifier.read.names import Names
-from verifier.read.network import NetworkFile, read_network
 from verifier.read.question import read_question
 from verifier.read.schema import ScenarioFile, validate
+from verifier.read.states import States
 
 RESOLVED_NAME = "scenario.yaml"
 
@@ -32,13 +33,13 @@ class Scenario(scenario.Scenario):
     """A checked, immutable question. Make one with `verifier.load` or `Scenario.from_dict`."""
 
     networks: Mapping[str, Network]
-    """By section: `controller`, `plant`."""
+    """By section: `controller` and `plant` or, for a list, `controller-1`, `controller-2` and so on."""
     methods: Mapping[str, Method]
     """The settings that the file prefers."""
     hashes: Mapping[str, str]
     """SHA-256 of each input file."""
     files: Mapping[str, bytes]
-    """Files that state the same question on their own: the YAML with its overrides, and the weights."""
+    """Files that state the same question on their own: the YAML with its overrides, the weights and the arrays."""
     places: Mapping[str, str]
     """The file and line of the whole (under ""), and of each method's settings."""
 
@@ -62,37 +63,28 @@ def load(path: str | os.PathLike[str], *, set: Mapping[str, object] | None = Non
 def _build(document: Document, name: str, overrides: Mapping[str, object] | None, hashes: dict[str, str]) -> Scenario:
     for path, value in (overrides or {}).items():
         document.override(path, value)
-    file = validate(document)
-    stored = _read_networks(file, document, hashes)
-    networks = {section: found.network for section, found in stored.items()}
-    names = Names(document)
-    loop, scope = read_loop(file, names, networks)
-    initial, domain, question = read_question(file, names, loop, scope)
+    file = validate(document, ScenarioFile)
+    attachments, names = Attachments.of(document), Names(document)
+    read_constants(file, names, attachments)
+    states = States(file, names)
+    loop, scope = read_loop(file, names, states, attachments)
+    initial, domain, question = read_question(file, names, states, loop, scope)
     _check_new_names(names)
     methods = {}
     for method, settings in file.methods.items():
         with document.at(("methods", method)):
             methods[method] = make_method(method, settings)
 
-    name = file.name or name
-    for section in stored:
-        document.data[section]["network"]["file"] = f"{section}.onnx"
-    files = {f"{section}.onnx": found.content for section, found in stored.items()}
-    files[RESOLVED_NAME] = _dump({"name": name, **document.data})
+    name, networks = file.name or name, {}
+    for key, entry, stored_name in file_entries(document.data):
+        entry["file"] = stored_name
+        if key in attachments.networks:
+            networks[Path(stored_name).stem] = attachments.networks[key]
+    files = {**attachments.contents, RESOLVED_NAME: _dump({"name": name, **document.data})}
     places = {"": document.origin, **{method: document.place(("methods", method)) for method in methods}}
-    return Scenario(name, loop, initial, domain, question, networks, methods, hashes, files, places)
-
-
-def _read_networks(file: ScenarioFile, document: Document, hashes: dict[str, str]) -> dict[str, NetworkFile]:
-    stored = {}
-    for section, part in (("controller", file.controller), ("plant", file.plant)):
-        if part and part.network:
-            key, path = (section, "network", "file"), Path(part.network.file)
-            with document.at(key):
-                folder = Path() if document.is_overridden(key) else document.folder
-                stored[section] = read_network(folder / path, part.network.tensor)
-            hashes.update(((path.parent / name).as_posix(), digest) for name, digest in stored[section].hashes.items())
-    return stored
+    return Scenario(
+        name, loop, initial, domain, question, networks, methods, hashes | attachments.hashes, files, places
+    )
 
 
 def _check_new_names(names: Names) -> None:

@@ -38,7 +38,7 @@ class Strategy:
         self.scenario, self.budget = scenario, budget
         self.attempts: list[Attempt] = []
         self.refusals: list[str] = []
-        self._noiseless = not scenario.loop.is_random
+        self._noiseless = not scenario.is_random
         if isinstance(method, str):
             method = self._preferred(method)
         elif method is not None and not isinstance(method, Method):

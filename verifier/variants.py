@@ -10,6 +10,7 @@ from typing import Any
 
 from closedloop.errors import ScenarioError, shorten
 from verifier.folders import write_files
+from verifier.read.attachments import file_entries
 from verifier.read.document import Document, parse_yaml
 from verifier.scenario import RESOLVED_NAME, Scenario, load
 
@@ -39,9 +40,8 @@ def assemble(entries: Mapping[str, Any], files: Mapping[str, bytes]) -> Scenario
     """The scenario with these keys, whose networks are among `files`."""
     with _folder_of(files) as folder:
         entries = copy.deepcopy(entries)
-        for section in ("controller", "plant"):
-            if network := entries.get(section, {}).get("network"):
-                network["file"] = str(folder / network["file"])
+        for _, entry, _ in file_entries(entries):
+            entry["file"] = str(folder / entry["file"])
         return with_files(Scenario.from_dict(entries), {})
 
 

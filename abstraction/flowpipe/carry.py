@@ -166,7 +166,8 @@ class _Pass:
                     flow.keep(~self._ended)
                 if not len(flow.pieces):
                     return
-            if not loop.continuous or (loop.noise and end - start == loop.period):
+            if loop.jumps and end - start == loop.period:
+                flow.remember()
                 self._randomness.land(flow)
                 self._weigh()
                 yield flow.instant(end)

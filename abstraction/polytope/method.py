@@ -37,6 +37,7 @@ class Polytope(Method):
 
     name: ClassVar[str] = "polytope"
     claim: ClassVar[Claim] = Claim.PROVED
+    takes_periodic: ClassVar[bool] = False
     has_map: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None

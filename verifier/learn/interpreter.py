@@ -31,6 +31,7 @@ ELEMENTWISE: dict[Op, Callable[..., Tensor]] = {
     Op.LESS: lambda a, b: _step(b - a, 0.0),
     Op.AT_MOST: lambda a, b: _step(b - a, 1.0),
     Op.WHERE: lambda a, b, condition: torch.where(condition == 1, a, torch.where(condition == 0, b, torch.nan)),
+    Op.TURNS: lambda x, low, high: torch.floor((x.detach() - low) / (high - low)),
     Op.POWER: lambda base, exponent: base ** float(exponent[0, 0]),
     Op.ABS: torch.abs,
     Op.SQRT: torch.sqrt,

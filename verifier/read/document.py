@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
+from functools import reduce
 from numbers import Integral, Real
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,8 @@ class Document:
     overridden: set[Key] = field(default_factory=set)
     added: set[Key] = field(default_factory=set)
     """Overrides that matched no entry."""
+    modules: dict[Key, object] = field(default_factory=dict)
+    """Torch modules that were given in place of files."""
     _entries: int = 0
 
     @staticmethod
@@ -57,6 +61,9 @@ class Document:
         if not isinstance(document.data, dict):
             raise document.error((), "a scenario is a mapping with `state`, `plant`, `initial` and `property`.")
         return document
+
+    def entry(self, key: Key) -> Any:
+        return reduce(getitem, key, self.data)
 
     def place(self, key: Key) -> str:
         if self.is_overridden(key):
@@ -110,6 +117,10 @@ class Document:
         if self._entries > MAX_ENTRIES or len(key) > MAX_DEPTH:
             limits = f"{MAX_ENTRIES:,} entries or {MAX_DEPTH} levels"
             raise self.error(key, f"the scenario has more than {limits}, counting aliases. Simplify it.")
+        self.modules.pop(key, None)
+        if key[-1:] == ("file",) and "network" in key and hasattr(value, "state_dict"):
+            self.modules[key] = value
+            return type(value).__name__
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         if isinstance(value, CommentedMap | CommentedSeq):
@@ -145,7 +156,7 @@ def parse_yaml(content: bytes | str, origin: str) -> object:
         context = f" {error.context} from line {marks[0]}" if error.context and error.context_mark else ""
         raise ScenarioError(
             f"this is not valid YAML: {error.problem}{context}. Check the brackets and the indentation "
-            "(plain spaces, not tabs), and quote text that has `:` or starts with `*`.",
+            '(plain spaces, not tabs). Quote text that has `:` or starts with `*`, and "x[0]" inside [...] or {...}.',
             f"{origin}:{marks[-1]}" if marks else origin,
         ) from None
     except ReaderError:

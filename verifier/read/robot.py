@@ -9,13 +9,15 @@ from closedloop.polygon import Polygon
 from closedloop.robot import Outline, Robot
 from closedloop.sets import Box, Region, Union
 from verifier.read.document import Key
+from verifier.read.states import States
 
 _KEYS = ("robot", "axes", "room", "obstacles")
 _MOST_VERTICES, _FARTHEST, _SHORTEST = 10_000, 1e50, 1e-50
 
 
-def read_robot(entry: dict[str, Any], key: Key, states: tuple[str, ...], read: Callable[[Any, Key], Region]) -> Robot:
+def read_robot(entry: dict[str, Any], key: Key, all_states: States, read: Callable[[Any, Key], Region]) -> Robot:
     """`read` reads the sets within it."""
+    states = all_states.names
     for name in entry.keys() - _KEYS:
         raise ScenarioError(f"`{name}` does not belong in a robot's set. {suggest(name, _KEYS)}")
     names = entry.get("axes", list(states))
@@ -28,6 +30,9 @@ def read_robot(entry: dict[str, Any], key: Key, states: tuple[str, ...], read: C
     if not isinstance(entry["robot"], list):
         raise ScenarioError("`robot` is a list of vertices about the pivot, such as [[1, 0], [-1, 1], [-1, -1]].")
     x, y, heading = map(states.index, names)
+    for axis, circle in all_states.periodic.items():
+        if axis in (x, y) or (axis == heading and circle.period != 2 * math.pi):
+            raise ScenarioError("of a robot's `axes` only the heading can be periodic, with a period of 2*pi.")
     (body,) = _outlines(read({"polygon": entry["robot"], "axes": names[:2]}, (*key, "robot")), (x, y))
     rooms, obstacles = (
         tuple(_outlines(read(entry[name], (*key, name)), (x, y))) if name in entry else () for name in _KEYS[2:]

@@ -1,12 +1,15 @@
 """The keys of a scenario file and the types of their values. Sets have a reader of their own."""
 
 import math
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, field_validator
 
 from closedloop.errors import ScenarioError, shorten, suggest
 from verifier.read.document import Document, Key, dotted
+
+MAX_NAMED = 2000
+"""States, or outputs of one network."""
 
 
 def formula(value: object) -> str:
@@ -24,8 +27,56 @@ def interval(value: object) -> tuple[str, str]:
     return formula(value[0]), formula(value[1])
 
 
-Formula = Annotated[str, PlainValidator(formula)]
-Interval = Annotated[tuple[str, str], PlainValidator(interval)]
+def formulas(value: object) -> Any:
+    """A number or an expression, or lists of them."""
+    if isinstance(value, dict) and "file" in value:
+        raise ScenarioError("a file is read only by `constants`. Name it there, and use that name here.")
+    return [formulas(item) for item in value] if isinstance(value, list) else formula(value)
+
+
+def _constant(value: object) -> Any:
+    if not isinstance(value, dict):
+        return formulas(value)
+    if value.keys() != {"file"} or not isinstance(value["file"], str):
+        raise ScenarioError(f"a constant is a number, a list or `{{file: A.npy}}`, not `{shorten(value)}`.")
+    return value
+
+
+def _sized_names(value: object) -> list[tuple[str, int]]:
+    """From `[a, b]`, `{x: 3, y: 1}` or `[{x: 3}, y]`."""
+    if not isinstance(value, list | dict) or not value:
+        raise ScenarioError(
+            f"a list of names, such as [a, b], or of sizes, such as {{x: 3}}, is needed, not `{shorten(value)}`."
+        )
+    sized: list[tuple[Any, Any]] = []
+    for item in value if isinstance(value, list) else [value]:
+        sized += item.items() if isinstance(item, dict) and item else [(item, 1)]
+    for name, size in sized:
+        if not isinstance(name, str):
+            raise ScenarioError(f"`{shorten(name)}` is not a name. Use letters, digits and `_`.")
+        if type(size) is not int or size < 1:
+            raise ScenarioError(f"the size of `{name}` must be a whole number of at least 1, not `{shorten(size)}`.")
+    if sum(size for _, size in sized) > MAX_NAMED:
+        raise ScenarioError(f"there are more than the limit of {MAX_NAMED:,} elements. Use fewer.")
+    return sized
+
+
+def _outputs(value: object) -> str | list[tuple[str, int]]:
+    return value if isinstance(value, str) else _sized_names(value)
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+_Number = float | str
+_Numbers = _Number | list[_Number | list[_Number]]
+_Sizes = list[str | dict[str, int]] | dict[str, int]
+
+Formula = Annotated[str, PlainValidator(formula, json_schema_input_type=_Number)]
+Formulas = Annotated[Any, PlainValidator(formulas, json_schema_input_type=_Numbers)]
+Interval = Annotated[tuple[str, str], PlainValidator(interval, json_schema_input_type=tuple[_Number, _Number])]
+Constant = Annotated[Any, PlainValidator(_constant, json_schema_input_type=_Numbers | dict[Literal["file"], str])]
 
 
 class _Section(BaseModel):
@@ -42,31 +93,38 @@ class _Section(BaseModel):
 
 class NetworkSection(_Section):
     file: str
-    inputs: list[Formula] | None = None
-    outputs: list[str]
+    inputs: Formulas = None
+    outputs: Annotated[str | list[tuple[str, int]], PlainValidator(_outputs, json_schema_input_type=_Sizes | str)]
     tensor: str | None = None
 
 
 class _Part(_Section):
-    network: NetworkSection | None = None
-    define: dict[str, Formula] = {}
+    network: Annotated[
+        list[NetworkSection], BeforeValidator(_listed, json_schema_input_type=NetworkSection | list[NetworkSection])
+    ] = []
+    define: dict[str, Formulas] = {}
 
 
 class ControllerSection(_Part):
     period: Formula | None = None
+    next: dict[str, Formulas] = {}
 
 
 class PlantSection(_Part):
-    next: dict[str, Formula] | None = None
-    rate: dict[str, Formula] | None = None
+    next: dict[str, Formulas] | None = None
+    rate: dict[str, Formulas] | None = None
 
 
 class NoiseSection(_Section):
-    std: Formula | None = None
-    uniform: Interval | None = None
-    values: list[Formula] | None = None
-    weights: list[Formula] | None = None
-    cov: list[list[Formula]] | None = None
+    std: Formulas = None
+    uniform: Formulas = None
+    values: Formulas = None
+    weights: Formulas = None
+    cov: Formulas = None
+
+
+class StartSection(NoiseSection):
+    mean: Formulas = None
 
 
 class PropertySection(_Section):
@@ -79,40 +137,47 @@ class PropertySection(_Section):
 
 class ScenarioFile(_Section):
     name: str | None = None
-    state: list[str] = Field(min_length=1)
-    constants: dict[str, Formula] = {}
+    state: Annotated[list[tuple[str, int]], PlainValidator(_sized_names, json_schema_input_type=_Sizes)]
+    periodic: dict[str, Interval] = {}
+    discrete: dict[str, Formulas] = {}
+    constants: dict[str, Constant] = {}
     sets: dict[str, Any] = {}
     controller: ControllerSection | None = None
     plant: PlantSection
     noise: dict[str, NoiseSection] = {}
-    disturbance: dict[str, Interval] = {}
-    control: dict[str, Interval] = {}
+    disturbance: dict[str, Formulas] = {}
+    control: dict[str, Formulas] = {}
     initial: Any
-    domain: dict[str, Interval] | None = None
+    domain: dict[str, Formulas] | None = None
     property: PropertySection
     reward: Formula | None = None
     methods: dict[str, dict[str, Any]] = {}
 
 
 _NEEDED = {
-    "list_type": "a list, such as [a, b]",
-    "too_short": "a list with one or more entries",
     "string_type": "a name or text",
     "dict_type": "a mapping of `key: value` entries",
     "model_type": "a mapping of `key: value` entries",
 }
 
 
-def validate(document: Document) -> ScenarioFile:
+Section = TypeVar("Section", bound=_Section)
+
+
+def validate(document: Document, section: type[Section], start: Key = ()) -> Section:
+    """The entry at `start`, as a section of that kind."""
     try:
-        return ScenarioFile.model_validate(document.data)
+        return section.model_validate(document.entry(start))
     except ValidationError as failure:
         # A misspelt key also leaves one missing, and the spelling is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    key = error["loc"]
+    key = (*start, *error["loc"])
+    if key[1:3] == ("network", 0) and not isinstance(document.entry(key[:2]), list):
+        key = key[:2] + key[3:]
     within = f"`{dotted(key[:-1])}`" if key[:-1] else "the scenario"
     if error["type"] == "extra_forbidden":
-        hint = "Write decimals with a point." if str(key[-1]).isdigit() else suggest(str(key[-1]), _keys(key[:-1]))
+        known = _keys(section, error["loc"][:-1])
+        hint = "Write decimals with a point." if str(key[-1]).isdigit() else suggest(str(key[-1]), known)
         raise document.error(key, f"{within} has an unknown key `{key[-1]}`. {hint}")
     if error["type"] == "missing":
         raise document.error(key[:-1], f"{within} lacks the key `{key[-1]}`. Add it.")
@@ -122,8 +187,7 @@ def validate(document: Document) -> ScenarioFile:
     raise document.error(key, f"`{dotted(key)}` must be {needed}, not `{shorten(error['input'])}`.")
 
 
-def _keys(key: Key) -> list[str]:
-    section: Any = ScenarioFile
+def _keys(section: Any, key: Key) -> list[str]:
     for step in key:
         if step in section.model_fields and section is not NoiseSection:  # else it is a noise entry's name
             annotation = section.model_fields[step].annotation

@@ -9,29 +9,34 @@ from functools import cache, partial
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from closedloop.errors import ScenarioError, shorten, suggest
-from closedloop.expression import Scope, Value
+from closedloop.expression import Scope
+from closedloop.graph import Builder
 from closedloop.operations import Op
+from closedloop.periodic import Repeated
 from closedloop.ray import Wall
 from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed, Union, intersect
+from closedloop.vectors import Value, align
 from verifier.read.document import MAX_DEPTH, MAX_ENTRIES, Key
 from verifier.read.names import Names
 from verifier.read.schema import ScenarioFile, formula, interval
+from verifier.read.states import States
 
 _FORMS = ({"all"}, {"polygon", "axes"}, {"set", "during"})
-SET_KEYS = frozenset({"robot"}).union(*_FORMS)
 
 
-def declare_sets(file: ScenarioFile, names: Names) -> None:
+def declare_sets(file: ScenarioFile, names: Names, states: States) -> None:
     """Make the named sets known to other sets, and their walls to `ray`."""
 
     @cache
     def walls(name: str) -> tuple[tuple[int, ...], list[Wall]]:
         from closedloop.outline import walls_of  # few scenarios need shapely
 
-        reader = SetReader(names, tuple(file.state), no_timing="`ray` needs walls that stay. Remove `during`.")
+        reader = SetReader(names, states, no_timing="`ray` needs walls that stay. Remove `during`.")
         if file.domain is not None:
-            reader = replace(reader, domain=reader.box(names.document.data["domain"], ("domain",)))
+            reader = replace(reader, domain=reader.box(file.domain, ("domain",)))
         return walls_of(reader.read(name, ("sets", name)))
 
     for name in file.sets:
@@ -45,12 +50,12 @@ def declare_sets(file: ScenarioFile, names: Names) -> None:
 @dataclass(frozen=True)
 class SetReader:
     names: Names
-    states: tuple[str, ...]
+    states: States
     scope: Scope | None = None
     """None while the loop is being read, when only boxes and polygons are needed."""
     continuous: bool = False
     horizon: Fraction = Fraction(0)
-    domain: Box | None = None
+    domain: Region | None = None
     outside_window: Region = NOWHERE
     """What a timed set is at other times."""
     no_timing: str | None = None
@@ -90,22 +95,36 @@ class SetReader:
             raise ScenarioError(f"the sets form a cycle: {cycle}. Write one of them without the others.")
         return replace(self, within=(*self.within, name)).read(self.names.sets[name], ("sets", name))
 
-    def box(self, entry: Mapping[str, Any], key: Key) -> Box:
-        low, high = [-math.inf] * len(self.states), [math.inf] * len(self.states)
-        for name, ends in entry.items():
-            with self.names.document.at((*key, name)):
-                axis = self._axis(name)
-                texts = interval(ends) if isinstance(ends, list) else (formula(ends), formula(ends))
-                low[axis], high[axis] = map(float, self.names.interval(texts, (*key, name)))
-        return Box(tuple(low), tuple(high))
+    def box(self, entry: Mapping[str, Any], key: Key) -> Region:
+        for label, ends in entry.items():
+            if isinstance(ends, dict) and self.states.is_named_by(label):
+                message = "an interval or a number is needed. A distribution belongs in an `initial` that is one box."
+                raise self.names.document.error((*key, label), message)
+        return self.box_of(self.states.sides(entry, key))
 
-    def _axis(self, name: str) -> int:
-        if name not in self.states:
-            hint = (
-                "Write decimals with a point." if name.isdigit() else suggest(name, [*self.states, *sorted(SET_KEYS)])
-            )
-            raise ScenarioError(f"`{name}` is not a state. {hint}")
-        return self.states.index(name)
+    def box_of(self, sides: Mapping[int, tuple[float, float]]) -> Region:
+        """On a periodic axis an interval is an arc."""
+        for axis in sides.keys() & self.states.discrete.keys():
+            if not any(sides[axis][0] <= value <= sides[axis][1] for value in self.states.discrete[axis]):
+                raise ScenarioError(f"the set is empty, as it has none of the values of `{self.states.names[axis]}`.")
+        sides = {axis: ends for axis, ends in sides.items() if not self.states.is_whole_circle(axis, ends)}
+        return self._repeated(Box.on(len(self.states.names), sides), sides)
+
+    def _repeated(self, region: Region, extents: Mapping[int, tuple[float, float]]) -> Region:
+        for axis, (low, high) in sorted(extents.items()):
+            if circle := self.states.periodic.get(axis):
+                if high - low > 1.001 * circle.period or max(-low, high) > 1e7 * circle.period:
+                    name = self.states.names[axis]
+                    raise ScenarioError(
+                        f"the set spans more than one period of `{name}`, or lies far beyond it. Move or cut it."
+                    )
+                region = Repeated(region, axis, circle, 0.5 * low + 0.5 * high)
+        return region
+
+    def _axis(self, label: object, key: Key) -> int:
+        if len(axes := self.states.axes(str(label), key)) > 1:
+            raise ScenarioError(f'`{label}` is a vector. Name one of its elements, as "{label}[0]".')
+        return axes[0]
 
     def _domain(self) -> Region:
         if self.domain is None:
@@ -118,8 +137,8 @@ class SetReader:
         return [self.read(member, (*key, index)) for index, member in enumerate(entry)]
 
     def _form(self, entry: dict[str, Any], form: set[str], key: Key) -> Region:
-        if "polygon" in entry and len(self.states) == 2:
-            entry = {"axes": list(self.states), **entry}
+        if "polygon" in entry and len(self.states.names) == 2:
+            entry = {"axes": list(self.states.names), **entry}
         keys = " and ".join(f"`{name}`" for name in sorted(form, reverse=True))
         if extra := [name for name in entry if name not in form]:
             message = f"`{extra[0]}` does not belong here. Write this kind of set with {keys} alone."
@@ -134,13 +153,18 @@ class SetReader:
         from closedloop.polygon import Polygon  # few scenarios need shapely
 
         axes, corners = entry["axes"], entry["polygon"]
-        if not isinstance(axes, list) or len(axes) != 2 or axes[0] == axes[1]:
+        if not isinstance(axes, list) or len(axes) != 2:
             raise ScenarioError("`axes` names two different states, such as [x, y].")
         if not isinstance(corners, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in corners):
             raise ScenarioError("`polygon` is a list of vertices, such as [[0, 0], [1, 0], [0, 1]].")
         numbers = [float(self.names.number(formula(end), (*key, "polygon"))) for pair in corners for end in pair]
         vertices = tuple(zip(numbers[::2], numbers[1::2], strict=True))
-        return Polygon(vertices, (self._axis(str(axes[0])), self._axis(str(axes[1]))))
+        across, up = (self._axis(axis, (*key, "axes")) for axis in axes)
+        if across == up:
+            raise ScenarioError("`axes` names two different states, such as [x, y].")
+        polygon = Polygon(vertices, (across, up))
+        spans = {axis: (min(numbers[place::2]), max(numbers[place::2])) for place, axis in enumerate(polygon.axes)}
+        return self._repeated(polygon, spans)
 
     def _timed(self, entry: dict[str, Any], key: Key) -> Region:
         with self.names.document.at((*key, "during")):
@@ -180,19 +204,20 @@ class SetReader:
         comparisons = list(scope.comparisons(tree))
         if any(strict for _, _, strict in comparisons):
             raise ScenarioError("sets are closed. Write `<=` or `>=`.")
-        return intersect([self._at_most(smaller, larger, scope) for smaller, larger, _ in comparisons])
+        pairs = (pair for smaller, larger, _ in comparisons for pair in np.broadcast(*align(smaller, larger)))
+        return intersect([self._at_most(scope, smaller, larger) for smaller, larger in pairs])
 
-    def _at_most(self, smaller: Value, larger: Value, scope: Scope) -> Region:
-        size = len(self.states)
+    def _at_most(self, scope: Scope, smaller: Value, larger: Value) -> Region:
+        size = len(self.states.names)
         if isinstance(smaller, Fraction) and isinstance(larger, Fraction):
             raise ScenarioError("it compares two constants. Use a state in each inequality.")
         # A bound on one state is a box, whose face the methods can meet exactly.
-        for axis, state in enumerate(scope.values[name] for name in self.states):
-            low, high = [-math.inf] * size, [math.inf] * size
-            for side, other, ends in ((smaller, larger, high), (larger, smaller, low)):
-                if isinstance(other, Fraction) and side == state:
-                    ends[axis] = float(other)
-                    return Box(tuple(low), tuple(high))
+        for side, other in ((smaller, larger), (larger, smaller)):
+            if isinstance(other, Fraction) and isinstance(side, int):
+                node = scope.builder.nodes[side]
+                if node.op == Op.PICK and node.arguments == (Builder.INPUT,) and node.index < size:
+                    ends = (-math.inf, float(other)) if other is larger else (float(other), math.inf)
+                    return self.box_of({node.index: ends})
         graph = scope.builder.build([scope.node(scope.apply(Op.SUBTRACT, smaller, larger))])
         if max(graph.used_inputs, default=0) > size:
             raise ScenarioError("a set cannot depend on noise, a disturbance or a held control. Use states and `t`.")
