@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from closedloop.arrays import Floats
+from closedloop.errors import ScenarioError
 from closedloop.operations import Op
+
+MAX_NODES = 200_000
 
 
 def _frozen(values: ArrayLike) -> Floats:
@@ -78,6 +81,10 @@ class Builder:
     def add(self, node: Node) -> int:
         key = (node.op, node.arguments, node.index, node.offset.tobytes(), node.weights.tobytes())
         if key not in self._known:
+            if len(self.nodes) > MAX_NODES:
+                raise ScenarioError(
+                    f"the loop has more than the limit of {MAX_NODES:,} operations. Use matrix products."
+                )
             self._known[key] = len(self.nodes)
             self.nodes.append(node)
         return self._known[key]

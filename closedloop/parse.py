@@ -12,13 +12,17 @@ _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9][0-9_]*\.?|\.[0-9])[0-9_]*(?:[eE][+-]?[0-9]+)?)|(?P<name>{NAME.pattern})"
     r"|(?P<sign>\*\*|[<>=]=|\.T\b|[-+*/^(),<>@:\[\]])|(?P<other>\S)"
 )
+_TYPESET = str.maketrans(
+    {"−": "-", "\u2013": "-", "×": "*", "·": "*", "⋅": "*", "≤": "<=", "≥": ">=", "²": "**2 ", "³": "**3 "}
+)
 _HINTS = {
     "=": "Write `==` to compare.",
     "&": "Write `and`.",
     "|": "Write `or`, or `abs(...)`.",
-    "−": "Write a plain `-`.",
-    "≤": "Write `<=`.",
-    "≥": "Write `>=`.",
+    "%": "Write a share as a number, such as 0.01 for 1%.",
+    "°": "Write angles in radians, such as `30*pi/180`.",
+    "!": "Write `a < b or a > b`.",
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "It is a curly quote; YAML takes only plain ones."),
     ".": "Call functions by their bare names, such as `sin(x)`.",
 }
 
@@ -46,7 +50,7 @@ def parse(text: str) -> Expression:
     # Python would merge names that look alike and refuse `lambda`, so it sees stand-ins.
     names: dict[str, str] = {}
     tokens: list[str] = []
-    for match in _TOKEN.finditer(text):
+    for match in _TOKEN.finditer(text.translate(_TYPESET)):
         token = match.group()
         if match.lastgroup == "other":
             raise error(f"`{token}` has no meaning in one. {_HINTS.get(token, 'Remove or replace it.')}")

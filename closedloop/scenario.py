@@ -1,6 +1,7 @@
 """The question: a loop, its uncertainty, where it starts and what it must do."""
 
 import builtins
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -77,6 +78,12 @@ class Scenario:
     domain: Box | None
     """On a periodic axis it is an arc or exactly the circle, and on a discrete one it spans the values."""
     property: Property
+
+    @builtins.property
+    def steps(self) -> int:
+        """The steps or periods that begin before the horizon. Continuous feedback has just one."""
+        horizon = self.property.horizon
+        return math.ceil(horizon / (self.loop.period or horizon or 1))
 
     @builtins.property
     def is_random(self) -> bool:

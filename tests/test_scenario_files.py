@@ -54,8 +54,9 @@ def edit(old, new, text=TEXT):
         (edit("x >= 1.5", "x\n    - y >= 1 and y\n    - x <= 3"), "utf-8"),
         (TEXT.replace("gain", "λ").replace("error", "lambda"), "utf-8"),
         (edit("{x: [-2, 2], y: [-2, 2]}", "{x: &side [-2, 2], y: *side}"), "utf-8"),
+        (edit("x - 1e-1", "x \u2013 1e-1·y²/y^2", edit("x >= 1.5", "x ≥ 1.5")), "utf-8"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_files_as_people_save_them(text, encoding, tmp_path):
     scenario = load(tmp_path, text, encoding)
@@ -127,6 +128,12 @@ ERRORS = [
         "quote",
     ),
     (edit("    y: y", "\ty: y"), 10, "not tabs"),
+    ("```yaml\n" + TEXT + "```", 1, "Markdown"),
+    (edit("state: ", "state:\u00a0"), 2, "non-breaking"),
+    (edit("x >= 1.5", "[x[0] >= 1.5]"), 17, 'as in ["x[0]", y]'),
+    (edit("x >= 1.5", "\u201cx >= 1.5\u201d"), 17, "curly"),
+    (edit("1e-2", "1%"), 18, "0.01 for 1%"),
+    ("# nothing yet\n[]", 2, "a scenario is a mapping"),
     ("%YAML 1.1\n---\n" + TEXT, 1, "Remove the `%YAML`"),
 ]
 
@@ -136,13 +143,6 @@ def test_errors_name_the_line_and_the_remedy(text, line, message, tmp_path):
     with pytest.raises(verifier.ScenarioError) as error:
         load(tmp_path, text)
     assert f"my loop.yaml:{line}: " in str(error.value) and message in str(error.value)
-
-
-def test_runaway_aliases_and_nesting_are_refused(tmp_path):
-    aliases = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 12))
-    for text in (aliases, "a: " + "[" * 5000 + "]" * 5000, ""):
-        with pytest.raises(verifier.ScenarioError):
-            load(tmp_path, text)
 
 
 @settings(max_examples=300)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-from ruamel.yaml import YAML
 
 from closedloop import scenario
 from closedloop.errors import ScenarioError, suggest
@@ -17,13 +14,14 @@ from closedloop.method import Method
 from closedloop.network import Network
 from verifier.methods import make_method
 from verifier.read.attachments import Attachments, file_entries
-from verifier.read.document import MAX_BYTES, Document, dotted, parse_yaml
+from verifier.read.document import MAX_BYTES, Document, dotted
 from verifier.read.files import read_file
 from verifier.read.loop import read_constants, read_loop
 from verifier.read.names import Names
 from verifier.read.question import read_question
 from verifier.read.schema import ScenarioFile, validate
 from verifier.read.states import States
+from verifier.read.yaml import TOO_MUCH, dump_yaml, parse_yaml
 
 RESOLVED_NAME = "scenario.yaml"
 
@@ -80,7 +78,9 @@ def _build(document: Document, name: str, overrides: Mapping[str, object] | None
         entry["file"] = stored_name
         if key in attachments.networks:
             networks[Path(stored_name).stem] = attachments.networks[key]
-    files = {**attachments.contents, RESOLVED_NAME: _dump({"name": name, **document.data})}
+    files = {**attachments.contents, RESOLVED_NAME: dump_yaml({"name": name, **document.data})}
+    if len(files[RESOLVED_NAME]) > MAX_BYTES:  # a result folder could not be read back
+        raise document.error((), TOO_MUCH)
     places = {"": document.origin, **{method: document.place(("methods", method)) for method in methods}}
     return Scenario(
         name, loop, initial, domain, question, networks, methods, hashes | attachments.hashes, files, places
@@ -94,11 +94,3 @@ def _check_new_names(names: Names) -> None:
         if key in document.added and key[-2] in ("constants", "define", "sets") and name not in names.mentioned:
             others = [other for other in names.declared if other != name]
             raise ScenarioError(f"nothing uses `{dotted(key)}`. {suggest(name, others)}", document.place(key))
-
-
-def _dump(data: object) -> bytes:
-    writer, stream = YAML(typ="safe", pure=True), io.BytesIO()
-    writer.representer.sort_base_mapping_type_on_output = False
-    writer.width = 120
-    writer.dump(data, stream)
-    return stream.getvalue()

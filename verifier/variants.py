@@ -11,7 +11,8 @@ from typing import Any
 from closedloop.errors import ScenarioError, shorten
 from verifier.folders import write_files
 from verifier.read.attachments import file_entries
-from verifier.read.document import Document, parse_yaml
+from verifier.read.document import Document
+from verifier.read.yaml import parse_yaml
 from verifier.scenario import RESOLVED_NAME, Scenario, load
 
 

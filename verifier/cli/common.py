@@ -53,7 +53,7 @@ def load_scenario(file: Path, overrides: list[str] | None) -> "verifier.Scenario
 
 
 def parse_overrides(overrides: list[str] | None) -> dict[str, object]:
-    from verifier.read.document import parse_yaml
+    from verifier.read.yaml import parse_yaml
 
     entries = {}
     for override in overrides or ():

@@ -1,6 +1,8 @@
-"""The bundled scenarios."""
+"""Help with writing a scenario: the bundled ones, and the schema."""
 
+import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -24,8 +26,16 @@ def examples(
         stem = name.removesuffix(".yaml")
         if stem not in texts:
             raise ScenarioError(f"there is no example `{name}`. {suggest(stem, texts)}")
-        _copy([f"{stem}.yaml", *re.findall(r"[\w-]+\.onnx", texts[stem])], out)
+        _copy([f"{stem}.yaml", *re.findall(r"[\w-]+\.(?:onnx|npy)", texts[stem])], out)
         print(out / f"{stem}.yaml")
+
+
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    with exit_statuses():
+        from verifier.read.json_schema import json_schema
+
+        print(json.dumps(json_schema(), indent=2))
 
 
 def _folder() -> Path:
@@ -44,3 +54,6 @@ def _copy(names: list[str], out: Path) -> None:
     for path, content in contents.items():
         if not path.exists():
             write_new(path, content)
+
+
+COMMANDS: list[Callable[..., None]] = [examples, schema]

@@ -18,6 +18,7 @@ from verifier.read.files import read_file
 from verifier.read.network import read_network
 
 _MOST_ARRAY_BYTES = 16 << 20
+_MOST_FILES = 256
 
 
 def file_entries(data: Mapping[str, Any]) -> Iterator[tuple[Key, dict[str, Any], str]]:
@@ -47,20 +48,30 @@ class Attachments:
     @staticmethod
     def of(document: Document) -> "Attachments":
         found = Attachments()
-        for key, entry, stored_name in file_entries(document.data):
+        if len(entries := list(file_entries(document.data))) > _MOST_FILES:
+            raise document.error((), f"the scenario names more than the limit of {_MOST_FILES} files. Use fewer.")
+        for key, entry, stored_name in entries:
             place, named = (*key, "file"), Path(str(entry["file"]))
             path = named if document.is_overridden(place) else document.folder / named
             with document.at(place):
                 if key[0] == "constants":
-                    content = read_file(path, _MOST_ARRAY_BYTES)
+                    given = document.objects.get(place)
+                    content = read_file(path, _MOST_ARRAY_BYTES) if given is None else _npy(given)
                     found.arrays[key], hashes = _array(content, path), {path.name: hashlib.sha256(content).hexdigest()}
                 else:
                     tensor = entry.get("tensor")
-                    read = read_network(document.modules.get(place, path), tensor if tensor is None else str(tensor))  # type: ignore[arg-type]
+                    read = read_network(document.objects.get(place, path), tensor if tensor is None else str(tensor))
                     found.networks[key], content, hashes = read.network, read.content, read.hashes
             found.contents[stored_name] = content
             found.hashes.update(((named.parent / name).as_posix(), digest) for name, digest in hashes.items())
         return found
+
+
+def _npy(array: np.ndarray) -> bytes:
+    if array.dtype.hasobject:
+        raise ScenarioError("the array holds objects. Give it numbers, with `astype(float)`.")
+    np.save(stream := io.BytesIO(), array)
+    return stream.getvalue()
 
 
 def _array(content: bytes, path: Path) -> Floats:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,19 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scalarbool import ScalarBoolean
-from ruamel.yaml.tokens import ScalarToken
 
 from closedloop.errors import ScenarioError, shorten
+from verifier.read.yaml import MAX_DEPTH, MAX_ENTRIES, TOO_MUCH
+from verifier.read.yaml import parse_yaml as parse_yaml
 
 MAX_BYTES = 4 << 20
-MAX_ENTRIES = 200_000
-MAX_DEPTH = 40
+_MOST_INLINE = 256
 
 Key = tuple[str | int, ...]
 """The keys and indices that lead to an entry."""
@@ -50,8 +44,8 @@ class Document:
     overridden: set[Key] = field(default_factory=set)
     added: set[Key] = field(default_factory=set)
     """Overrides that matched no entry."""
-    modules: dict[Key, object] = field(default_factory=dict)
-    """Torch modules that were given in place of files."""
+    objects: dict[Key, Any] = field(default_factory=dict)
+    """Torch modules and large arrays, which stand in for the files at these keys."""
     _entries: int = 0
 
     @staticmethod
@@ -115,12 +109,14 @@ class Document:
     def _plain(self, value: object, key: Key) -> Any:
         self._entries += 1
         if self._entries > MAX_ENTRIES or len(key) > MAX_DEPTH:
-            limits = f"{MAX_ENTRIES:,} entries or {MAX_DEPTH} levels"
-            raise self.error(key, f"the scenario has more than {limits}, counting aliases. Simplify it.")
-        self.modules.pop(key, None)
+            raise self.error(key[:3], TOO_MUCH)
+        self.objects.pop(key, None)
         if key[-1:] == ("file",) and "network" in key and hasattr(value, "state_dict"):
-            self.modules[key] = value
+            self.objects[key] = value
             return type(value).__name__
+        if key[:-1] == ("constants",) and isinstance(value, np.ndarray) and value.size > _MOST_INLINE:
+            self.objects[*key, "file"] = value
+            return {"file": f"{key[-1]}.npy"}
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         if isinstance(value, CommentedMap | CommentedSeq):
@@ -140,41 +136,3 @@ class Document:
         if value is not None:
             raise self.error(key, f"`{shorten(value)}` is not text, a number, a list or a mapping.")
         return None
-
-
-def parse_yaml(content: bytes | str, origin: str) -> object:
-    loader = YAML()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            data = loader.load(content)
-    except DuplicateKeyError as error:
-        name = str(error.problem).split('"')[1]
-        message = f"the key `{name}` is a duplicate. Keep one, or merge the two."
-        raise ScenarioError(message, f"{origin}:{error.problem_mark.line + 1}") from None
-    except MarkedYAMLError as error:
-        marks = [mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark]
-        context = f" {error.context} from line {marks[0]}" if error.context and error.context_mark else ""
-        raise ScenarioError(
-            f"this is not valid YAML: {error.problem}{context}. Check the brackets and the indentation "
-            '(plain spaces, not tabs). Quote text that has `:` or starts with `*`, and "x[0]" inside [...] or {...}.',
-            f"{origin}:{marks[-1]}" if marks else origin,
-        ) from None
-    except ReaderError:
-        raise ScenarioError("this is not UTF-8 text. Save the scenario as UTF-8.", origin) from None
-    except (YAMLError, RecursionError, ValueError, TypeError, KeyError, AssertionError) as error:
-        raise ScenarioError(f"this is not valid YAML: {shorten(error)}. Simplify it.", origin) from None
-    for line, item in _swallowed_items(content):
-        message = f"`{shorten(item)}` is indented so that it continues the line above. Line the list's items up."
-        raise ScenarioError(message, f"{origin}:{line}")
-    if loader.version and loader.version < (1, 2):
-        raise ScenarioError("YAML 1.1 reads `y` and `n` as booleans. Remove the `%YAML` line.", f"{origin}:1")
-    return data
-
-
-def _swallowed_items(content: bytes | str) -> Iterator[tuple[int, str]]:
-    """YAML folds an over-indented `- y >= 1` into the text above it, where it reads as a subtraction."""
-    for token in YAML().scan(content):
-        if isinstance(token, ScalarToken) and token.plain and token.end_mark.line > token.start_mark.line:
-            for clause in re.split(r"\b(?:and|or)\b", token.value):
-                if match := re.search(r"(?:[<>=]=.*?|^domain) (- .*[<>=]=.*)", clause):
-                    yield token.end_mark.line + 1, match[1]

@@ -19,10 +19,11 @@ from closedloop.periodic import Repeated
 from closedloop.ray import Wall
 from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed, Union, intersect
 from closedloop.vectors import Value, align
-from verifier.read.document import MAX_DEPTH, MAX_ENTRIES, Key
+from verifier.read.document import Key
 from verifier.read.names import Names
 from verifier.read.schema import ScenarioFile, formula, interval
 from verifier.read.states import States
+from verifier.read.yaml import MAX_DEPTH, MAX_ENTRIES
 
 _FORMS = ({"all"}, {"polygon", "axes"}, {"set", "during"})
 
