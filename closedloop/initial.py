@@ -138,11 +138,13 @@ def _part(region: Region, low: Floats, high: Floats, states: Sequence[str]) -> I
         low, high = corners
     else:
         return None
-    if free := [name for name, far in zip(states, np.isinf(high - low), strict=True) if far]:
+    if free := [name for name, far in zip(states, np.isinf(low) | np.isinf(high), strict=True) if far]:
         raise ScenarioError(
             f"`initial` leaves `{'`, `'.join(free)}` unbounded. Give every state a value or an interval; "
             "join a box to inequalities with `{all: [...]}`."
         )
+    if max(-low.min(), high.max()) > 1e100:
+        raise ScenarioError("`initial` must lie within ±1e100. Rescale the states.")
     part = InitialPart(region, low, high)
     if not len(part.sample(64, np.random.default_rng(0))):
         raise ScenarioError("`initial`, or a member of it, seems empty: no state was found in it. Loosen it.")

@@ -24,6 +24,8 @@ class Polygon(Region):
     def __post_init__(self) -> None:
         if len(set(self.vertices)) < 3:
             raise ScenarioError("a polygon needs three or more different vertices.")
+        if np.abs(self.vertices).max() > 1e100:
+            raise ScenarioError("a polygon's vertices must lie within ±1e100. Rescale the states.")
         if not (shape := shapely.Polygon(self.vertices)).is_valid:
             reason = shapely.is_valid_reason(shape)
             raise ScenarioError(f"the polygon is not simple ({reason}). List its vertices in order round it.")
