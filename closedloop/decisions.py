@@ -17,6 +17,7 @@ from closedloop.arrays import Bools, Floats, Ints
 from closedloop.enclose import Check, enclose
 from closedloop.graph import Builder, Graph, Node
 from closedloop.operations import Op
+from closedloop.rounding import EPS
 
 MOST_BRANCHES = 16
 _FREE = 1e300
@@ -77,21 +78,52 @@ class Decisions:
         done: list[tuple[Ints, Floats, Floats, Floats]] = []
         while len(owners) or not done:
             lower, upper = run(owners, limits)
-            is_open = self._open(lower, upper) & (branches[owners] < most)[:, None]
+            is_open = self.open(lower, upper) & (branches[owners] < most)[:, None]
             cut = is_open.any(axis=1)
             done.append((owners[~cut], limits[~cut], lower[~cut], upper[~cut]))
             rows = np.flatnonzero(cut)
             first = is_open[rows].argmax(axis=1) if len(rows) else rows
-            value, each = lower[rows, self.original.outputs + first], np.arange(len(rows))
-            below, above = limits[rows], limits[rows]
-            below[each, len(self.nodes) + first], above[each, first] = value, value + 1
             np.add.at(branches, owners[rows], 1)
-            owners, limits = np.tile(owners[rows], 2), np.vstack([below, above])
+            owners, limits = np.tile(owners[rows], 2), self.cut(limits[rows], lower[rows], first)
         owners, limits, lower, upper = map(np.concatenate, zip(*done, strict=True))
         order = np.argsort(owners, kind="stable")
         return owners[order], limits[order], lower[order], upper[order]
 
-    def _open(self, lower: Floats, upper: Floats) -> Bools:
+    def cut(self, limits: Floats, lower: Floats, which: Ints) -> Floats:
+        """Limits that hold one decision of each row to its least value, and then as many that hold it above that."""
+        each, below, above = np.arange(len(limits)), limits.copy(), limits.copy()
+        value = lower[each, self.original.outputs + which]
+        below[each, len(self.nodes) + which], above[each, which] = value, value + 1
+        return np.vstack([below, above])
+
+    @property
+    def first_guard(self) -> int:
+        """Its place among the outputs of `graph`."""
+        return self.original.outputs + len(self.nodes)
+
+    def guard_ranges(self, limits: Floats) -> tuple[Floats, Floats]:
+        """(rows, decisions) ends between which the guards lie wherever the decisions are within their limits."""
+        first, last = np.hsplit(limits, 2)
+        least, most = np.where(last <= 0, 0.0, -np.inf), np.where(first >= 1, 0.0, np.inf)
+        for place, index in enumerate(self.nodes):
+            if (node := self.original.nodes[index]).op == Op.TURNS:
+                low, high = (self.original.nodes[end].offset[0] for end in node.arguments[1:])
+                turns = np.array([first[:, place], last[:, place] + 1])
+                turns = np.where(np.abs(turns) < 1e15, turns, turns * np.inf) * (high - low)
+                slack = 4 * EPS * (np.abs(turns) + abs(low))
+                least[:, place], most[:, place] = low + turns[0] - slack[0], low + turns[1] + slack[1]
+        return least, most
+
+    def is_possible(self, limits: Floats, lower: Floats, upper: Floats) -> Bools:
+        """Whether the bounds on each row's guards allow its branch."""
+        guards, (least, most) = slice(self.first_guard, self.first_guard + len(self.nodes)), self.guard_ranges(limits)
+        lower, upper = lower[:, guards], upper[:, guards]
+        ops = np.array([self.original.nodes[index].op for index in self.nodes])
+        above = np.where(ops == Op.LESS, lower >= most, lower > most) & (most < np.inf)
+        below = np.where(ops == Op.AT_MOST, upper <= least, upper < least) & (least > -np.inf)
+        return ~np.any(above | below, axis=1)
+
+    def open(self, lower: Floats, upper: Floats) -> Bools:
         """(rows, decisions): those that can take a few values, and are not in a branch that WHERE leaves out."""
         first, count = self.original.outputs, len(self.nodes)
         least, most = lower[:, first : first + count], upper[:, first : first + count]

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from closedloop.arrays import Bools, Floats
+from closedloop.arrays import Bools, Floats, Ints
 from closedloop.boxes import float_range
+from closedloop.branches import Branches, follow, fresh_generators, image
 from closedloop.cover import Cover
-from closedloop.enclose import enclose_forms
+from closedloop.decisions import Decisions
 from closedloop.graph import Graph
 from closedloop.method import Budget
-from closedloop.operations import ELEMENTWISE
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.scenario import Scenario
 from closedloop.sets import Timed
@@ -31,14 +31,22 @@ class Flow:
     and its zonotope means nothing. Callers silence numpy's warnings.
     """
 
-    def __init__(self, scenario: Scenario, start: Corners, budget: Budget, *, order: int, reserved: int = 0) -> None:
-        """`order` is about how many other symbols to keep for each state."""
-        self.loop, self.budget = scenario.loop, budget
+    def __init__(
+        self, scenario: Scenario, start: Corners, budget: Budget, *, order: int, reserved: int = 0, apart: bool = False
+    ) -> None:
+        """`order` is about how many other symbols to keep for each state.
+
+        With `apart`, a set that straddles a decision in `begin` becomes one set for each branch.
+        """
+        self.loop, self.budget, self.apart = scenario.loop, budget, apart
         count, self.size = start[0].shape
         timed = (part for part in scenario.property.parts() if isinstance(part, Timed))
         self.switches = sorted({end for part in timed for end in (part.start, part.end)})
         self.pieces = np.arange(count)
-        """Which of the starts each row is."""
+        """Which of the starts each row is from, in order."""
+        self.rarity = np.zeros(count)
+        """The greatest `Branches.rarity` on each row's way, in terms of the reserved symbols at that step."""
+        self._reserved = slice(self.size, self.size + reserved)
         self.lost = np.zeros(count, bool)
         self.protected, self._kept = 1 + self.size + reserved, order * self.size
         self.zonotopes = np.zeros((count, self.loop.dynamics.inputs, self.protected))
@@ -58,8 +66,12 @@ class Flow:
 
     def keep(self, rows: Bools) -> None:
         if not rows.all():
-            self.pieces, self.lost, self._growth = self.pieces[rows], self.lost[rows], self._growth[:, rows]
-            self.zonotopes, self.low, self.high = self.zonotopes[rows], self.low[rows], self.high[rows]
+            self.take(np.flatnonzero(rows))
+
+    def take(self, rows: Ints) -> None:
+        self.pieces, self.lost, self.rarity = self.pieces[rows], self.lost[rows], self.rarity[rows]
+        self.zonotopes, self.low, self.high = self.zonotopes[rows], self.low[rows], self.high[rows]
+        self._growth = self._growth[:, rows]
 
     def instant(self, time: Fraction) -> Cover:
         states = self.zonotopes[:, : self.size]
@@ -160,17 +172,28 @@ class Flow:
     def _apply(self, graph: Graph, rows: slice) -> None:
         inputs = self.zonotopes[:, : graph.inputs]
         within = self.low[:, : graph.inputs], self.high[:, : graph.inputs]
-        spare = min(sum(node.size for node in graph.nodes if node.op in ELEMENTWISE), 600)
-        forms = enclose_forms(
-            graph, inputs[..., 0], inputs[..., 1:], within=within, spare=spare, share=1e-6, check=self.budget.check
-        )
-        known = inputs.shape[2] - 1
-        self.zonotopes[:, rows, 0], self.zonotopes[:, rows, 1:] = forms.centre, forms.slopes[..., :known]
-        self.low[:, rows], self.high[:, rows] = forms.lower, forms.upper
-        fresh = np.concatenate([forms.centre[..., None], forms.slopes[..., known:], diagonal(forms.remainder)], axis=2)
-        self._append(rows, reduce_order(fresh, 1, 4 * (graph.outputs - 1))[..., 1:])
-        self._lose(~np.all(forms.remainder + forms.upper - forms.lower + np.abs(forms.centre) < 1e100, axis=1))
+        if self.apart and (decisions := Decisions.of(graph)).nodes:
+            self._become(follow(decisions, inputs, within, self._reserved, self.budget.check), graph.inputs, rows)
+        else:
+            forms, known = image(graph, inputs, within, self.budget.check), inputs.shape[2] - 1
+            self.zonotopes[:, rows, 0], self.zonotopes[:, rows, 1:] = forms.centre, forms.slopes[..., :known]
+            self.low[:, rows], self.high[:, rows] = forms.lower, forms.upper
+            self._append(rows, fresh_generators(forms, known))
+        sizes = radius(self.zonotopes[:, rows]) + self.high[:, rows] - self.low[:, rows]
+        self._lose(~np.all(sizes < 1e100, axis=1))
         self._reduce()
+
+    def _become(self, branches: Branches, inputs: int, rows: slice) -> None:
+        """Replace the sets by their branches, whose outputs go to `rows`."""
+        self.take(branches.parents)
+        self.rarity = np.maximum(self.rarity, branches.rarity)
+        places = np.arange(self.low.shape[1])
+        places[rows] = np.arange(inputs, branches.low.shape[1])
+        # A guard speaks of the disturbances at this instant alone.
+        free = self.low[:, self.disturbance_rows], self.high[:, self.disturbance_rows]
+        self.zonotopes, self.low, self.high = (a[:, places] for a in (branches.zonotopes, branches.low, branches.high))
+        self.low[:, self.disturbance_rows], self.high[:, self.disturbance_rows] = free
+        self.widen(slice(None), branches.slack[:, places])
 
     def _append(self, rows: slice, generators: Floats) -> None:
         columns = np.zeros((*self.zonotopes.shape[:2], generators.shape[2]))

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from closedloop.arrays import Bools, Floats
+from closedloop.arrays import Bools, Floats, Ints
 from closedloop.cover import Cover
 from closedloop.flow import Flow
 from closedloop.method import Budget
@@ -72,28 +72,61 @@ def step_boxes(
     The fates cover both ends and every instant between, for closed sets. A box whose enclosure fails ends
     unbounded, and may both fail and arrive: more `substeps` or smaller boxes mend that.
     """
-    ends, fates = np.empty((2, *low.shape)), Fates(*np.empty((4, len(low)), bool))
-    for first in range(0, len(low), _BATCH):
+    return _step(scenario, (low, high), (start, end), budget, noise, disturbance, substeps, False)[1:]
+
+
+def step_boxes_apart(
+    scenario: Scenario,
+    low: Floats,
+    high: Floats,
+    start: Fraction,
+    end: Fraction,
+    budget: Budget,
+    *,
+    noise: Corners | None = None,
+    disturbance: Corners | None = None,
+    substeps: int = 4,
+) -> tuple[Ints, Floats, Floats, Fates]:
+    """`step_boxes` for each branch of the controller's sample. Gives the branches' boxes, in order, and then their own.
+
+    Each run from a box lies in one of its branches, and each box has at least one. A branch may hold no run.
+    """
+    return _step(scenario, (low, high), (start, end), budget, noise, disturbance, substeps, True)
+
+
+def _step(
+    scenario: Scenario,
+    boxes: Corners,
+    times: tuple[Fraction, Fraction],
+    budget: Budget,
+    noise: Corners | None,
+    disturbance: Corners | None,
+    substeps: int,
+    apart: bool,
+) -> tuple[Ints, Floats, Floats, Fates]:
+    (start, end), empty = times, np.empty((0, boxes[0].shape[1]))
+    parts = [(np.empty(0, int), empty, empty, *np.empty((4, 0), bool))]
+    for first in range(0, len(boxes[0]), _BATCH):
         rows = slice(first, first + _BATCH)
-        flow = Flow(scenario, (low[rows], high[rows]), budget, order=2)
+        flow = Flow(scenario, _rows(boxes, rows), budget, order=2, apart=apart)
         record = Record(scenario.property, len(flow.pieces))
         with np.errstate(all="ignore"):
             record.note(flow.instant(start), flow.pieces)
             if noise:
                 flow.assign(flow.noise_rows, *_rows(noise, rows))
             flow.begin(start, _rows(disturbance or scenario.loop.disturbance_box, rows))
+            record.fates, each = Fates(*(fate[flow.pieces] for fate in record.fates)), np.arange(len(flow.pieces))
             for before, after in flow.stretches(start, end, (end - start) / substeps):
                 step = flow.attempt(before, after)
-                eventful = record.note(flow.cover(step, before, after), flow.pieces).any()
+                eventful = record.note(flow.cover(step, before, after), each).any()
                 flow.accept(step)
                 if eventful or after in flow.switches:
-                    record.note(flow.instant(after), flow.pieces)
+                    record.note(flow.instant(after), each)
             if end - start == scenario.loop.period:
                 flow.remember()
-        ends[:, rows] = flow.corners
-        for whole, part in zip(fates, record.fates, strict=True):
-            whole[rows] = part
-    return ends[0], ends[1], fates
+        parts.append((first + flow.pieces, *flow.corners, *record.fates))
+    owners, low, high, *fates = map(np.concatenate, zip(*parts, strict=True))
+    return owners, low, high, Fates(*fates)
 
 
 def _rows(corners: Corners, rows: slice) -> Corners:

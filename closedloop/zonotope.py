@@ -1,5 +1,7 @@
 """Batches of zonotopes, as (n, axes, 1 + symbols) arrays: the centre, then a generator for each ξ in [−1, 1]."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from closedloop.arrays import Floats
@@ -28,6 +30,14 @@ def outward(low: Floats, high: Floats) -> Corners:
 def radius(generators: Floats) -> Floats:
     """An upper bound on the sum of absolute values along the last axis."""
     return np.abs(generators).sum(axis=-1) * (1 + generators.shape[-1] * EPS)
+
+
+def stacked(batches: Sequence[Floats]) -> Floats:
+    """One batch of several, which may differ in their count of symbols."""
+    out = np.zeros((sum(map(len, batches)), batches[0].shape[1], max(batch.shape[2] for batch in batches)))
+    for batch, stop in zip(batches, np.cumsum([len(batch) for batch in batches]), strict=True):
+        out[stop - len(batch) : stop, :, : batch.shape[2]] = batch
+    return out
 
 
 def reduce_order(zonotopes: Floats, protected: int, kept: int) -> Floats:
