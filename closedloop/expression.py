@@ -65,8 +65,8 @@ class Scope:
             "sum": (2, math.inf, partial(self._fold, Op.ADD)),
             "clip": (3, 3, self._clip),
             "where": (3, 3, self._where),
-            "argmax": (2, math.inf, self._argmax),
-            "select": (2, math.inf, self._select),
+            "argmax": (2, math.inf, self.argmax),
+            "select": (2, math.inf, self.select),
         }
 
     def compile(self, expression: Expression) -> Value:
@@ -239,14 +239,14 @@ class Scope:
     def _either(self, first: Value, second: Value) -> Value:
         return self._where(first, _TRUE, second)
 
-    def _argmax(self, best: Value, *others: Value) -> Value:
+    def argmax(self, best: Value, *others: Value) -> Value:
         choice: Value = Fraction(0)
         for index, score in enumerate(others, start=1):
             choice = self._where(self.apply(Op.LESS, best, score), Fraction(index), choice)
             best = self.apply(Op.MAX, best, score)
         return choice
 
-    def _select(self, index: Value, *options: Value) -> Value:
+    def select(self, index: Value, *options: Value) -> Value:
         """The option nearest to `index`; undefined where there is none."""
         if isinstance(index, Fraction) and not -0.5 <= index < len(options) - 0.5:
             raise ScenarioError(f"the index of `select` must be from 0 to {len(options) - 1}.")

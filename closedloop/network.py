@@ -12,6 +12,20 @@ from closedloop.evaluate import evaluate
 from closedloop.graph import Graph
 from closedloop.operations import Op
 
+_UNNAMED = {
+    Op.INPUT,
+    Op.CONSTANT,
+    Op.PICK,
+    Op.STACK,
+    Op.DENSE,
+    Op.NEGATE,
+    Op.ADD,
+    Op.SUBTRACT,
+    Op.MULTIPLY,
+    Op.DIVIDE,
+    Op.WHERE,
+}
+
 
 def as_batch(points: ArrayLike, width: int, name: str) -> Floats:
     """A caller's points as an (n, width) array without NaN. A flat list is one point."""
@@ -56,5 +70,5 @@ class Network:
     def __repr__(self) -> str:
         nodes = self.graph.nodes
         sizes = [self.inputs, *(node.size for node in nodes if node.op == Op.DENSE)]
-        kinds = {node.op.name.lower() for node in nodes if node.op in (Op.RELU, Op.TANH, Op.SIGMOID)}
+        kinds = {node.op.name.lower() for node in nodes if node.op not in _UNNAMED}
         return f"{'-'.join(map(str, sizes))} {'/'.join(sorted(kinds)) or 'linear'} network"

@@ -51,6 +51,16 @@ class Op(IntEnum):
     ATAN = auto()
     TANH = auto()
     SIGMOID = auto()
+    SOFTPLUS = auto()
+    SOFTSIGN = auto()
+    ERF = auto()
+    ELU = auto()  # (x, a constant c): x above 0, and c·(exp(x) − 1) below
+
+
+def _erf(x: Floats) -> Floats:
+    from scipy.special import erf  # slow to import
+
+    return erf(x)
 
 
 ELEMENTWISE: dict[Op, Callable[..., Floats]] = {
@@ -79,14 +89,18 @@ ELEMENTWISE: dict[Op, Callable[..., Floats]] = {
     Op.ATAN: np.arctan,
     Op.TANH: np.tanh,
     Op.SIGMOID: lambda x: 1.0 / (1.0 + np.exp(-x)),
+    Op.SOFTPLUS: lambda x: np.logaddexp(x, 0.0),
+    Op.SOFTSIGN: lambda x: np.where(np.isinf(x), np.sign(x), x / (1.0 + np.abs(x))),
+    Op.ERF: _erf,
+    Op.ELU: lambda x, alpha: np.maximum(x, 0.0) + alpha * np.expm1(np.minimum(x, 0.0)),
 }
 
 QUARTER_TURN = math.pi / 2
 
 
 @kernel
-def curve(op: int, x: float, exponent: float) -> tuple[float, float]:
-    """A curve's value and derivative, each with a small *relative* error."""
+def curve(op: int, x: float, parameter: float) -> tuple[float, float]:
+    """A curve's value and derivative, each with a small *relative* error. `parameter` is its constant operand."""
     if op == Op.SIGMOID:
         decay = math.exp(-abs(x))
         larger = 1.0 / (1.0 + decay)
@@ -95,10 +109,10 @@ def curve(op: int, x: float, exponent: float) -> tuple[float, float]:
         decay = math.exp(-2.0 * abs(x))
         return math.tanh(x), 4.0 * decay / ((1.0 + decay) * (1.0 + decay))
     if op == Op.POWER:
-        if exponent == 2.0:
+        if parameter == 2.0:
             return x * x, 2.0 * x
-        value = np.power(x, exponent)
-        return value, exponent * (value / x if abs(value) > 1e-290 else np.power(x, exponent - 1.0))
+        value = np.power(x, parameter)
+        return value, parameter * (value / x if abs(value) > 1e-290 else np.power(x, parameter - 1.0))
     if op == Op.ABS:
         return abs(x), np.sign(x)
     if op == Op.SQRT:
@@ -117,6 +131,16 @@ def curve(op: int, x: float, exponent: float) -> tuple[float, float]:
         return value, 1.0 + value * value
     if op == Op.ATAN:
         return math.atan(x), 1.0 / (1.0 + x * x)
+    if op == Op.SOFTPLUS:
+        decay = math.exp(-abs(x))
+        return (x if x > 0.0 else 0.0) + math.log1p(decay), (1.0 if x > 0.0 else decay) / (1.0 + decay)
+    if op == Op.SOFTSIGN:
+        size = 1.0 + abs(x)
+        return (x / size if size < math.inf else np.sign(x)), 1.0 / size / size
+    if op == Op.ERF:  # the derivative's error grows as x², but it falls far faster than that
+        return math.erf(x), 2.0 / math.sqrt(math.pi) * math.exp(-x * x)
+    if op == Op.ELU:  # the derivative at 0 is that of the curved side, since the straight side needs none
+        return (x, 1.0) if x > 0.0 else (parameter * math.expm1(x), parameter * math.exp(x))
     return math.nan, math.nan
 
 
@@ -127,30 +151,30 @@ def is_periodic(op: int) -> bool:
 
 
 @kernel
-def is_defined(op: int, low: float, high: float, exponent: float) -> bool:
+def is_defined(op: int, low: float, high: float, parameter: float) -> bool:
     """Whether a curve surely has a real value all over [low, high]."""
     if op == Op.SQRT:
         return low >= 0.0
     if op == Op.LOG:
         return low > 0.0
     if op == Op.POWER:
-        if exponent < 0.0 and low <= 0.0 <= high:
+        if parameter < 0.0 and low <= 0.0 <= high:
             return False
-        return low >= 0.0 or exponent == np.floor(exponent)
+        return low >= 0.0 or parameter == np.floor(parameter)
     if op == Op.TAN:  # no pole: the cosine keeps its sign, and has no room to change it twice
         return high - low < 3.14 and math.cos(low) * math.cos(high) > 0.0
     return True
 
 
 @kernel
-def limits(op: int, low: float, exponent: float) -> tuple[float, float]:
+def limits(op: int, low: float, parameter: float) -> tuple[float, float]:
     """Values that a curve does not pass from `low` on, so that rounding outward does not either."""
-    if op == Op.SIN or op == Op.COS or op == Op.TANH:
+    if op == Op.SIN or op == Op.COS or op == Op.TANH or op == Op.SOFTSIGN or op == Op.ERF:
         return -1.0, 1.0
     if op == Op.SIGMOID:
         return 0.0, 1.0
-    if op == Op.ABS or op == Op.SQRT or op == Op.EXP:
+    if op == Op.ABS or op == Op.SQRT or op == Op.EXP or op == Op.SOFTPLUS:
         return 0.0, math.inf
-    if op == Op.POWER and (low >= 0.0 or exponent % 2.0 == 0.0):
+    if op == Op.POWER and (low >= 0.0 or parameter % 2.0 == 0.0):
         return 0.0, math.inf
     return -math.inf, math.inf

@@ -164,16 +164,16 @@ def _atan2(a: Range, b: Range) -> Rule:
 
 
 @kernel
-def _curve(op: int, low: float, high: float, exponent: float) -> Rule:
+def _curve(op: int, low: float, high: float, parameter: float) -> Rule:
     """The secant, and the curve's least and greatest deviation from it, one monotone piece at a time."""
-    if not is_defined(op, low, high, exponent):
+    if not is_defined(op, low, high, parameter):
         return _UNDEFINED
-    floor, ceiling = limits(op, low, exponent)
+    floor, ceiling = limits(op, low, parameter)
     if is_periodic(op) and (high - low > 8.0 * QUARTER_TURN or max(-low, high) > _LARGEST_ANGLE):
         return _flat(floor, ceiling)
     low, high = low + 0.0, high + 0.0  # at -0 a root's derivative has the wrong sign
-    value, derivative = curve(op, low, exponent)
-    end = curve(op, high, exponent)
+    value, derivative = curve(op, low, parameter)
+    end = curve(op, high, parameter)
     slope = (end[0] - value) / (high - low) if high > low else 0.0
     linear = abs(slope) * max(-low, high) + abs(value) + abs(end[0]) < 1e300
     least = greatest = value - slope * low
@@ -181,14 +181,14 @@ def _curve(op: int, low: float, high: float, exponent: float) -> Rule:
     left = low
     while left < high:
         right = min(_next_break(op, left), high)
-        value, next_derivative = end if right == high else curve(op, right, exponent)
+        value, next_derivative = end if right == high else curve(op, right, parameter)
         value_low, value_high = _value_range(right, value)
         lower, upper = min(lower, value_low), max(upper, value_high)
         least, greatest = min(least, value - slope * right), max(greatest, value - slope * right)
         if linear and derivative < slope < next_derivative:
-            least = min(least, -_peak(op, exponent, slope, left, right, -1.0, -greatest))
+            least = min(least, -_peak(op, parameter, slope, left, right, -1.0, -greatest))
         elif linear and derivative > slope > next_derivative:
-            greatest = max(greatest, _peak(op, exponent, slope, left, right, 1.0, least))
+            greatest = max(greatest, _peak(op, parameter, slope, left, right, 1.0, least))
         left, derivative = right, next_derivative
     radius = 0.5 * (greatest - least) + _LOST_SLOPE * (high - low) if linear else math.inf
     return slope, 0.0, 0.5 * (least + greatest), radius, max(lower, floor), min(upper, ceiling)
@@ -212,7 +212,7 @@ def _next_break(op: int, x: float) -> float:
 
 
 @kernel
-def _peak(op: int, exponent: float, slope: float, left: float, right: float, sign: float, base: float) -> float:
+def _peak(op: int, parameter: float, slope: float, left: float, right: float, sign: float, base: float) -> float:
     """An upper bound on the concave function sign·(curve(x) − slope·x) over [left, right].
 
     The tangent at a bracket's middle bounds the bracket. Halve it until that costs little of the height
@@ -221,7 +221,7 @@ def _peak(op: int, exponent: float, slope: float, left: float, right: float, sig
     bound = math.inf
     for _ in range(60):
         x = 0.5 * left + 0.5 * right
-        value, derivative = curve(op, x, exponent)
+        value, derivative = curve(op, x, parameter)
         height, rise = sign * (value - slope * x), sign * (derivative - slope)
         excess = abs(rise) * max(right - x, x - left)
         bound = min(bound, height + excess)

@@ -1,17 +1,40 @@
 import itertools
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
-from exact import exact
+from exact import FUNCTIONS, exact, mp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import graph_of, write_random_network
+from support import write_random_network
 
 import verifier
 from closedloop.enclose import enclose
 from closedloop.evaluate import evaluate
-from closedloop.operations import ELEMENTWISE
+from closedloop.expression import Scope
+from closedloop.graph import Builder
+from closedloop.operations import ELEMENTWISE, Op
+from closedloop.parse import parse
+
+# Operations that networks and periodic states use, but expressions do not offer.
+FUNCTIONS.update(
+    softplus=lambda x: mp.log1p(mp.exp(x)),
+    softsign=lambda x: x / (1 + abs(x)),
+    erf=mp.erf,
+    elu=lambda x, alpha: x if x > 0 else alpha * mp.expm1(x),
+    turns=lambda x, low, high: mp.floor((x - low) / (high - low)),
+)
+ACTIVATIONS = ["softplus(x)", "softsign(x)", "erf(x)", *(f"elu(x, {alpha})" for alpha in (1, 1.75, 0.25, -0.5))]
+
+
+def graph_of(*texts):
+    builder = Builder(3)
+    scope = Scope(builder, {name: builder.pick(Builder.INPUT, index) for index, name in enumerate("xyz")})
+    for op in (Op.SOFTPLUS, Op.SOFTSIGN, Op.ERF, Op.ELU, Op.TURNS):
+        scope._functions[op.name.lower()] = (1, 3, partial(scope.apply, op))
+    return builder.build([scope.node(scope.compile(parse(text))) for text in texts])
+
 
 UNARY = ["sin", "cos", "tan", "atan", "tanh", "sigmoid", "relu", "exp", "log", "sqrt", "abs"]
 OPERATIONS = [
@@ -20,7 +43,7 @@ OPERATIONS = [
     *(f"{name}(x, y)" for name in ("min", "max", "hypot", "atan2")),
     *("-x", "x + y", "x - y", "x*y", "x*x", "x/y", "x/3", "2**x", "clip(x, -1, 0.5)", "clip(x, y, z)"),
     *("where(x < y, z, x)", "where(x >= 0 and y <= 1 or z == 0, x, -y)", "where(-1 < x <= 1, x*y, 2)"),
-    *("argmax(x, y, z)", "select(argmax(x, y), z, x*y)"),
+    *("argmax(x, y, z)", "select(argmax(x, y), z, x*y)", "turns(x, -1, 2)", *ACTIVATIONS),
 ]
 
 
@@ -77,7 +100,7 @@ def test_the_linear_form_holds_too(text):
             assert lower <= residuals.min() and residuals.max() <= upper
 
 
-@pytest.mark.parametrize("text", [f"{name}(x)" for name in UNARY] + ["x**2", "x**3", "x**-1", "x**1.5"])
+@pytest.mark.parametrize("text", [f"{name}(x)" for name in UNARY] + ["x**2", "x**3", "x**-1", "x**1.5", *ACTIVATIONS])
 @pytest.mark.parametrize("ends", [(0.3, 0.31), (0.1, 1.4), (-1.2, 0.7), (-1.5, -0.2)])
 def test_curves_are_tight(text, ends):
     points = np.linspace([ends[0], 0, 0], [ends[1], 0, 0], 2001)
@@ -167,6 +190,8 @@ def test_an_undefined_value_cannot_be_clipped_away(text):
         ("x - x + y", -1, 1, (-1, 1)),
         ("x**2 + y**2", 3, np.inf, (18, np.inf)),
         ("tanh(x) + relu(y)", -np.inf, np.inf, (-1, np.inf)),
+        ("softsign(x) + erf(y)", -np.inf, np.inf, (-2, 2)),
+        ("softplus(x) + elu(y, 2)", -np.inf, np.inf, (-2, np.inf)),
         ("sin(x)", 1e20, 1e20, (-1, 1)),
     ],
 )

@@ -49,7 +49,7 @@ def write(path, text):
 def graph_for(op, exponent=3.0):
     builder = Builder(3)
     x, y, z = (builder.pick(Builder.INPUT, index) for index in range(3))
-    if op == Op.POWER:
+    if op in (Op.POWER, Op.ELU):
         node = builder.apply(op, x, builder.constant(exponent))
     elif op in ELEMENTWISE:
         function = ELEMENTWISE[op]

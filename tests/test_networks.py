@@ -68,8 +68,8 @@ def test_reference_networks():
 
 
 def test_tensor_picks_a_value_before_an_unsupported_operator(tmp_path):
-    path = write_layout(tmp_path / "net.onnx", [("MatMul", "input w"), ("Softmax", "0")], {"w": W}, [1, 3])
-    with pytest.raises(verifier.ScenarioError, match=r"operator Softmax.*it reads `0`"):
+    path = write_layout(tmp_path / "net.onnx", [("MatMul", "input w"), ("Hardmax", "0")], {"w": W}, [1, 3])
+    with pytest.raises(verifier.ScenarioError, match=r"operator Hardmax.*it reads `0`"):
         verifier.load_network(path)
     np.testing.assert_allclose(verifier.load_network(path, tensor="0")(np.eye(3)), W, rtol=1e-6)
     with pytest.raises(verifier.ScenarioError, match=r"no tensor `outptu`\. Did you mean `output`"):
@@ -105,7 +105,7 @@ def test_files_that_are_not_networks(content, message, tmp_path):
         ([("MatMul", "input w")], {"w": W * np.nan}, [1, 3], "NaN"),
         ([("MatMul", "input w")], {"w": W}, [1, 4], "shapes"),
         ([("MatMul", "input w")], {"w": W}, [1, "n"], "fixed size"),
-        ([("Conv", "input w")], {"w": np.ones((1, 1, 1, 2))}, [1, 1, 1, 3], "dense layer"),
+        ([("Conv", "input w")], {"w": np.ones((1, 1, 1, 4))}, [1, 1, 1, 3], "larger than its input"),
         ([("Cast", "input", {"to": 7})], {}, [1, 3], "cast"),
     ],
 )

@@ -43,6 +43,10 @@ ELEMENTWISE: dict[Op, Callable[..., Tensor]] = {
     Op.ATAN: torch.atan,
     Op.TANH: torch.tanh,
     Op.SIGMOID: torch.sigmoid,
+    Op.SOFTPLUS: lambda x: torch.logaddexp(x, torch.zeros_like(x)),
+    Op.SOFTSIGN: lambda x: torch.where(x.isinf(), x.sign(), torch.nn.functional.softsign(x)),
+    Op.ERF: torch.erf,
+    Op.ELU: lambda x, alpha: torch.where(x > 0, x, alpha * torch.expm1(x.clamp(max=0))),
 }
 
 _SINGULAR = {Op.DIVIDE, Op.HYPOT, Op.ATAN2, Op.POWER, Op.SQRT, Op.EXP, Op.LOG}

@@ -7,6 +7,7 @@ import numpy as np
 
 from closedloop.arrays import Floats
 from closedloop.zonotope import Corners
+from verifier.read.networks.writer import Writer
 
 Layer = tuple[Floats, Floats]
 """The (outputs, inputs) weights and the bias."""
@@ -38,26 +39,13 @@ def output_range(outputs: Corners) -> Corners:
 
 def tanh_network(layers: Sequence[Layer], inputs: Corners, outputs: Corners | None = None) -> bytes:
     """A float32 network that first scales the box `inputs` to [−1, 1]. A last tanh keeps it in the box `outputs`."""
-    from onnx import TensorProto, helper, numpy_helper  # slow to import
-
     centre, radius = centre_and_radius(inputs)
-    steps: list[tuple[str, list[Floats]]] = [("Sub", [centre]), ("Mul", [1 / radius])]
-    for weights, bias in layers:
-        steps += [("Gemm", [weights.T, bias]), ("Tanh", [])]
+    writer = Writer(np.float32)
+    x = writer.add("Mul", writer.add("Sub", writer.input([len(centre)]), centre), 1 / radius)
+    for count, (weights, bias) in enumerate(layers, 1):
+        x = writer.add("Gemm", x, weights.T, bias)
+        x = writer.add("Tanh", x) if outputs or count < len(layers) else x
     if outputs:
         middle, half = _stored_ball(outputs)
-        steps += [("Mul", [half]), ("Add", [middle])]
-    else:
-        steps.pop()
-    names = ["input", *(f"{kind.lower()}{index}" for index, (kind, _) in enumerate(steps[:-1])), "output"]
-    nodes, stored = [], []
-    for (kind, arrays), (source, target) in zip(steps, pairwise(names), strict=True):
-        own = [numpy_helper.from_array(array.astype(np.float32), f"{target}.{i}") for i, array in enumerate(arrays)]
-        nodes.append(helper.make_node(kind, [source, *(array.name for array in own)], [target]))
-        stored += own
-    first, last = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size])
-        for name, size in (("input", len(centre)), ("output", len(layers[-1][1])))
-    )
-    graph = helper.make_graph(nodes, "network", [first], [last], stored)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+        x = writer.add("Add", writer.add("Mul", x, half), middle)
+    return writer.finish({"output": x})

@@ -13,7 +13,9 @@ from closedloop.errors import ScenarioError
 from closedloop.graph import Graph
 from closedloop.operations import Op
 from verifier.learn.interpreter import Bindings
-from verifier.read.onnx_graph import translate
+from verifier.read.networks.translate import translate
+
+_FIRST = 2  # the reader's own zeros and ones, in a missing bias or a sum, must not pass for positions
 
 
 class Weights:
@@ -26,7 +28,7 @@ class Weights:
     def __init__(self, content: bytes, graph: Graph, tensor: str | None = None, least_size: float = 1e-3) -> None:
         self._content = content
         probe = onnx.load_model_from_string(content)
-        numbers, first = [np.zeros(1)], 1  # position 0 is a bias that the file does not have
+        numbers, first = [np.zeros(_FIRST)], _FIRST
         for stored in _stored(probe):
             array = numpy_helper.to_array(stored)
             numbers.append(array.astype(np.float64).ravel())
@@ -53,7 +55,7 @@ class Weights:
         return {key: values[places] for key, places in self._places.items()}
 
     def to_onnx(self) -> bytes:
-        model, values, first = onnx.load_model_from_string(self._content), self._values().detach().numpy(), 1
+        model, values, first = onnx.load_model_from_string(self._content), self._values().detach().numpy(), _FIRST
         for stored in _stored(model):
             array = numpy_helper.to_array(stored)
             _fill(stored, values[first : first + array.size].reshape(array.shape).astype(array.dtype))
