@@ -24,7 +24,7 @@ def _options(
     """Prove bounds on the risk of a control loop with a neural-network controller."""
 
 
-for _command in [*verify.COMMANDS, examples.examples, *results.COMMANDS, *study.COMMANDS, *learn.COMMANDS]:
+for _command in [*verify.COMMANDS, *examples.COMMANDS, *results.COMMANDS, *study.COMMANDS, *learn.COMMANDS]:
     app.command()(_command)
 
 
