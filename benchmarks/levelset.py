@@ -56,8 +56,7 @@ class Case:
         return verifier.Scenario.from_dict({"Spiral": SPIRAL, "Integrator": INTEGRATOR, "Robot": ROBOT}[self.name])
 
     def method(self, **settings):
-        periodic = ["psi"] if self.name == "Air3D" else []
-        return verifier.LevelSet(cells=self.cells, precision=self.precision, periodic=periodic, prove=False, **settings)
+        return verifier.LevelSet(cells=self.cells, precision=self.precision, prove=False, **settings)
 
 
 CASES = (

@@ -63,7 +63,7 @@ def against_the_slides(scenario, solvers, precision, most_seconds):
         f"solver={solver}": verifier.Polytope(cells=CELLS, solver=solver, precision=precision) for solver in solvers
     }
     results = {name: verifier.verify(scenario, method) for name, method in methods.items()}
-    model, partition = results["solver=None"].model, Partition(Problem(scenario), (CELLS, CELLS), Budget())
+    model, partition = results["solver=None"].model, Partition(Problem(scenario), (CELLS, CELLS), 10**6, Budget())
     graph, step = results["solver=None"].graph, model.transitions.step
     neighbours = [(i, j) for i, j, cap in graph.edges(data="upper") if cap > NEIGHBOUR]
 

@@ -13,7 +13,9 @@ import numpy as np
 
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
-from closedloop.scenario import Scenario
+from closedloop.memory import available_memory, gigabytes
+from closedloop.scenario import Loop, Scenario
+from closedloop.sets import Box
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -103,8 +105,6 @@ class Method(ABC):
     """Whether the method can choose a scenario's free `control`."""
     takes_unbounded: ClassVar[bool] = False
     takes_random_start: ClassVar[bool] = False
-    takes_periodic: ClassVar[bool] = True
-    takes_memory: ClassVar[bool] = True
     has_map: ClassVar[bool] = False
     """Whether `risk_at` is cheap enough to draw."""
 
@@ -116,10 +116,6 @@ class Method(ABC):
             raise UnsupportedError(f"the {self.name} method needs a finite `horizon`. Give one, or use grid.")
         if scenario.initial.noise and not self.takes_random_start:
             raise UnsupportedError(f"the {self.name} method cannot average over a random start. Use grid.")
-        if scenario.loop.periodic and not self.takes_periodic:
-            raise UnsupportedError(f"the {self.name} method cannot take `periodic` states. Use grid.")
-        if scenario.loop.memory and not self.takes_memory:
-            raise UnsupportedError(f"the {self.name} method cannot take the controller's `next` beside a `rate` plant.")
 
     @property
     def seeks_proof(self) -> bool:
@@ -155,3 +151,37 @@ def cells_setting(value: object) -> int | tuple[int, ...] | None:
     if isinstance(value, Iterable) and not isinstance(value, str):
         return tuple(whole_setting("cells", count, 1) for count in value)
     return None if value is None else whole_setting("cells", value, 1)
+
+
+def cells_per_axis(cells: int | Sequence[int], loop: Loop) -> tuple[int, ...]:
+    """A count for each state, from one for all or one for each. A discrete state has a cell for each of its values."""
+    size = len(loop.states)
+    counts = (cells,) * size if isinstance(cells, int) else cells
+    if len(counts) != size:
+        raise ScenarioError(f"`cells` has {len(counts)} numbers for {size} states. Give one, or one for each.")
+    return tuple(len(loop.discrete[axis]) if axis in loop.discrete else count for axis, count in enumerate(counts))
+
+
+def cells_for_total(total: float, loop: Loop) -> float:
+    """How many cells on each axis that is not discrete make `total` in all."""
+    choices = math.prod(map(len, loop.discrete.values()))
+    return float((total / choices) ** (1 / max(len(loop.states) - len(loop.discrete), 1)))
+
+
+def bounded_domain(scenario: Scenario, user: str) -> Box:
+    """`user` is what needs it, such as "the grid method"."""
+    if not scenario.domain or not scenario.domain.is_bounded:
+        raise UnsupportedError(f"{user} needs a `domain` that bounds every state. Add one.")
+    return scenario.domain
+
+
+def fits_in_memory(needed: float) -> bool:
+    return needed <= 0.8 * available_memory()
+
+
+def require_memory(what: str, needed: float, advice: str, *, is_asked: bool) -> None:
+    """Raise unless so many bytes are free. If the user did not ask for this size, another method may take over."""
+    if not fits_in_memory(needed):
+        raise (ScenarioError if is_asked else UnsupportedError)(
+            f"{what} needs about {gigabytes(needed)} of memory, and {gigabytes(available_memory())} is free. {advice}"
+        )

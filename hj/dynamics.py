@@ -104,11 +104,16 @@ class Dynamics:
 def _velocity(loop: Loop, inputs: int) -> Graph:
     """A sampled controller acts at once, and a map moves at next − state in each step."""
     builder = Builder(inputs)
-    given = builder.stack([Builder.INPUT, builder.call(loop.sampler, Builder.INPUT)]) if loop.sampler else Builder.INPUT
+    picks = [builder.pick(Builder.INPUT, index) for index in range(inputs)]
+    own = Builder.INPUT
+    if loop.periodic and not loop.continuous:  # else the next state could be whole periods from the node's
+        for axis, circle in loop.periodic.items():
+            picks[axis] = circle.wrap_node(builder, picks[axis])
+        own = builder.stack(picks)
+    given = builder.stack([own, builder.call(loop.sampler, own)]) if loop.sampler else own
     value = builder.call(loop.dynamics, given)
     if not loop.continuous:
-        states = builder.stack([builder.pick(Builder.INPUT, axis) for axis in range(len(loop.states))])
-        value = builder.apply(Op.SUBTRACT, value, states)
+        value = builder.apply(Op.SUBTRACT, value, builder.stack(picks[: len(loop.states)]))
     return builder.build([value])
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from closedloop.arrays import Floats
 from closedloop.method import Budget
+from closedloop.periodic import one_copy
+from closedloop.seams import wrap_near
+from closedloop.sets import Box
 from closedloop.simulate import Runs, simulate, switching_disturbances
 from hj.front import Front
 from hj.kernels import marks_inside
-from hj.margin import axes_of
 from hj.problem import Problem
 
 _RUNS = 64
@@ -45,10 +47,9 @@ class Evidence:
 
 
 def sample_runs(problem: Problem, budget: Budget) -> Runs | None:
-    """Runs of the true loop, with its sampling and its steps. They can neither play a control nor wrap a set."""
+    """Runs of the true loop, with its sampling and its steps. They cannot play a control."""
     scenario, loop, generator = problem.scenario, problem.scenario.loop, np.random.default_rng(0)
-    judged = set().union(*(axes_of(part, len(loop.states)) for part in scenario.property.parts()))
-    if loop.control or judged.intersection(np.flatnonzero(problem.periodic)):
+    if loop.control:
         return None
     steps = float(scenario.property.horizon / loop.period) if loop.period else 0.0
     starts = scenario.initial.sample(int(np.clip(_RECORDED_STATES / (steps + 1), 4, _RUNS)), generator)
@@ -133,8 +134,10 @@ class ForwardWatch(Watch):
         self._next_comparison = time + horizon / _COMPARISONS
         index, share = divmod(np.interp(time, self.runs.times, np.arange(len(self.runs.times))), 1)
         states = self.runs.states[int(index)]
-        with np.errstate(all="ignore"):
-            states = states * (1 - share) + self.runs.states[int(index) + 1] * share if share else states
+        if share:
+            later = wrap_near(self.nodes.circles, self.runs.states[int(index) + 1], states)
+            with np.errstate(all="ignore"):
+                states = states * (1 - share) + later * share
         nearby = self.nodes.around(self.front.stepper.values, states[self.nodes.covers(states)])
         return bool((nearby > 0).all(axis=1).any())
 
@@ -177,7 +180,11 @@ class BackwardWatch(Watch):
     def conclude(self) -> Evidence:
         problem, nodes, values = self.problem, self.nodes, self.front.stepper.values
         question, bounded = problem.scenario.property, np.flatnonzero(np.logical_not(nodes.periodic))
-        is_walled = question.stay == problem.domain
+        walls = one_copy(question.stay)
+        is_walled = isinstance(walls, Box) and all(
+            (walls.low[axis], walls.high[axis]) == (problem.domain.low[axis], problem.domain.high[axis])
+            for axis in bounded
+        )
         if not is_walled and any((problem.sign * values.take([0, -1], axis) <= 0).any() for axis in bounded):
             self.cramped.append("The set touches the edge of the `domain`.")
         if not self._was_seen:

@@ -87,7 +87,7 @@ class Front:
 
     def initial(self) -> np.ndarray:
         """The initial set's margin."""
-        return Margin(self.problem.scenario.initial.region, np.inf, self.layout, self._check, bounded=True).at(START)
+        return Margin(self.problem.scenario.initial.region, np.inf, self.layout, self._check).at(START)
 
     def sets(self, time: Fraction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The margins of `avoid`, `stay` and `reach` at the loop's time."""

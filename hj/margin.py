@@ -1,7 +1,7 @@
 """A scenario's sets as functions on the nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,27 +10,24 @@ from itertools import product
 import numpy as np
 
 from closedloop.arrays import Floats
+from closedloop.graph import Graph, Node
 from closedloop.initial import START
+from closedloop.operations import Op
+from closedloop.periodic import Circle, Repeated
 from closedloop.sets import Box, Inequality, Intersection, Region, Timed, Union
 from hj.layout import Layout
-from hj.nodes import Nodes
 
 
 class Margin:
-    """A set's margin, which is at most 0 inside. It broadcasts to the grid, and is finite.
+    """A set's margin, which is at most 0 inside. It broadcasts to the grid, and is finite."""
 
-    On a periodic axis a box's interval is an arc. Other sets are cut at the seam, unless they are `bounded`.
-    """
-
-    def __init__(
-        self, region: Region, undefined: float, layout: Layout, check: Callable[[], None], bounded: bool = False
-    ) -> None:
+    def __init__(self, region: Region, undefined: float, layout: Layout, check: Callable[[], None]) -> None:
         self._nodes, self._dtype, self._check = layout.nodes, layout.dtype, check
-        self._region, self._undefined, self._bounded = _with_arcs(region, layout.nodes), undefined, bounded
+        self._region, self._undefined = _unwrapped(region), undefined
         parts = list(self._region.walk())
         self._windows = [part for part in parts if isinstance(part, Timed)]
         self._moves = any(part.uses_time for part in parts if not isinstance(part, Timed))
-        self._axes = set().union(*(axes_of(part, len(self._nodes.shape)) for part in parts))
+        self._axes = set().union(*(_axes_of(part, len(self._nodes.shape)) for part in parts))
         self._held: tuple[object, np.ndarray] | None = None
 
     def at(self, time: Fraction) -> np.ndarray:
@@ -44,13 +41,17 @@ class Margin:
         return self._held[1]
 
     def _sample(self, time: Fraction) -> np.ndarray:
-        shifts = _turns(self._nodes, self._axes)[1:]
+        circles = {axis: circle for axis, circle in self._nodes.circles.items() if axis in self._axes}
+        shifts = _turns(circles, len(self._nodes.shape))[1:]
 
         def margin(points: Floats) -> Floats:
+            points = points.copy()
+            for axis, circle in circles.items():
+                points[:, axis] = circle.wrap(points[:, axis])
             nearest = self._region.margin(points, time, self._undefined)
-            for shift in shifts:  # the set may be nearer by way of the seam
+            for shift in shifts:  # an inequality's set may be nearer by way of the seam
                 other = self._region.margin(points + shift, time, self._undefined)
-                nearest = np.where(self._bounded | (other > 0), np.minimum(nearest, other), nearest)
+                nearest = np.where(other > 0, np.minimum(nearest, other), nearest)
             return nearest[:, None]
 
         return self._nodes.tabulate(margin, self._axes, self._dtype, self._check)[0]
@@ -64,34 +65,30 @@ class Margin:
         return min(largest, float(np.finfo(self._dtype).max))
 
 
-def axes_of(part: Region, size: int) -> set[int]:
+def _axes_of(part: Region, size: int) -> set[int]:
     """The states that the part itself, rather than a member, looks at."""
     if isinstance(part, Box):
         return set(np.flatnonzero(np.isfinite(part.low) | np.isfinite(part.high)).tolist())
     if isinstance(part, Inequality):
         return set(part.graph.used_inputs)
-    return set() if isinstance(part, Union | Intersection | Timed) else set(getattr(part, "axes", range(size)))
+    return (
+        set() if isinstance(part, Union | Intersection | Timed | Repeated) else set(getattr(part, "axes", range(size)))
+    )
 
 
-def _turns(nodes: Nodes, axes: set[int]) -> list[Floats]:
-    """The shifts by at most one period along the periodic ones among `axes`. The first is none."""
-    periods = enumerate(np.subtract(nodes.domain.high, nodes.domain.low) * nodes.periodic)
-    each = ((0.0, -period, period) if period and axis in axes else (0.0,) for axis, period in periods)
+def _turns(circles: Mapping[int, Circle], size: int) -> list[Floats]:
+    """The shifts by at most one period along each circle. The first is none."""
+    each = ((0.0, -circles[axis].period, circles[axis].period) if axis in circles else (0.0,) for axis in range(size))
     return [np.array(shift) for shift in product(*each)]
 
 
-def _with_arcs(region: Region, nodes: Nodes) -> Region:
-    if not any(nodes.periodic):
-        return region
+def _unwrapped(region: Region) -> Region:
+    """The same set on the circles, whose inequalities go on smoothly beyond the seams."""
     if isinstance(region, Union | Intersection):
-        return replace(region, members=tuple(_with_arcs(member, nodes) for member in region.members))
+        return replace(region, members=tuple(map(_unwrapped, region.members)))
     if isinstance(region, Timed):
-        return replace(region, region=_with_arcs(region.region, nodes))
-    if not isinstance(region, Box):
-        return region
-    widths = np.subtract(region.high, region.low)
-    arcs = np.isfinite(widths) & nodes.periodic
-    whole = arcs & (widths >= np.subtract(nodes.domain.high, nodes.domain.low))
-    low, high = np.where(whole, -np.inf, region.low), np.where(whole, np.inf, region.high)
-    shifts = _turns(nodes, set(np.flatnonzero(arcs & ~whole).tolist()))
-    return Union(tuple(Box(tuple(low + shift), tuple(high + shift)) for shift in shifts))
+        return replace(region, region=_unwrapped(region.region))
+    if isinstance(region, Inequality) and region.graph.wraps:
+        none = Node(Op.CONSTANT, 1, offset=np.zeros(1))
+        return Inequality(Graph(tuple(none if node.op == Op.TURNS else node for node in region.graph.nodes)))
+    return region

@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from closedloop.errors import ScenarioError, UnsupportedError
-from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method
+from closedloop.memory import available_memory
+from closedloop.method import Budget, Claim, Finding, Method, cells_per_axis, require_memory
 from closedloop.scenario import Scenario
 from closedloop.simulate import Runs
 from hj.evidence import BackwardWatch, Evidence, ForwardWatch, sample_runs
@@ -36,8 +36,6 @@ class LevelSet(Settings, Method):
 
     name: ClassVar[str] = "levelset"
     claim: ClassVar[Claim] = Claim.ESTIMATE
-    takes_periodic: ClassVar[bool] = False
-    takes_memory: ClassVar[bool] = False
     takes_control: ClassVar[bool] = True
 
     prove: bool = True
@@ -48,17 +46,13 @@ class LevelSet(Settings, Method):
 
     @property
     def seeks_proof(self) -> bool:
-        """The provers do not wrap states, so with `periodic` they would answer another question."""
-        return self.prove and not self.periodic
+        return self.prove
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
         problem = Problem.of(scenario, self)
         front = Front(problem, problem.nodes(self._first_shape(problem)), budget.check)
-        if (needed := self._memory(front)) > 0.8 * (free := available_memory()):
-            raise (UnsupportedError if self.cells is None else ScenarioError)(
-                f"a level set on {front.nodes} nodes needs about {gigabytes(needed)} of memory, and {gigabytes(free)} "
-                "is free. Use fewer `cells`, keep fewer `times`, or set `precision` to float32."
-            )
+        advice = "Use fewer `cells`, keep fewer `times`, or set `precision` to float32."
+        require_memory(f"a level set on {front.nodes} nodes", self._memory(front), advice, is_asked=bool(self.cells))
         runs = sample_runs(problem, budget)
         volume = math.nan
         while True:
@@ -79,11 +73,7 @@ class LevelSet(Settings, Method):
                 return
 
     def _first_shape(self, problem: Problem) -> tuple[int, ...]:
-        size = problem.dynamics.size
-        cells = self.cells or _FIRST_CELLS[size - 1]
-        shape = cells if isinstance(cells, tuple) else (cells,) * size
-        if len(shape) != size:
-            raise ScenarioError(f"`cells` has {len(shape)} numbers for {size} states. Give one, or one for each.")
+        shape = cells_per_axis(self.cells or _FIRST_CELLS[problem.dynamics.size - 1], problem.scenario.loop)
         if math.prod(shape) > 1e15:
             raise ScenarioError("a level set on so many nodes would not fit in any memory. Use fewer `cells`.")
         return shape
@@ -143,8 +133,6 @@ def _sentences(front: Front, evidence: Evidence) -> Iterator[str]:
     loop = front.problem.scenario.loop
     yield evidence.summary
     yield "A level set is an estimate, not a proof."
-    if any(front.nodes.periodic) and not loop.control:
-        yield "No proof is sought with `periodic`."
     if not loop.continuous:
         yield "It follows the map as a flow, at the velocity next − state."
     elif loop.sampler:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -13,18 +13,26 @@ from numpy.typing import DTypeLike
 
 from closedloop.arrays import Bools, Floats, Ints
 from closedloop.boxes import Boxes
+from closedloop.periodic import Circle
+from closedloop.seams import wrap_near
 from closedloop.sets import Box
 
 _CHUNK = 1 << 15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nodes:
-    """Evenly spaced from one edge of the domain to the other. On a periodic axis the far edge is the first node."""
+    """Evenly spaced from one edge of the domain to the other. On a whole circle the far edge is the first node."""
 
     domain: Box
     shape: tuple[int, ...]
-    periodic: tuple[bool, ...]
+    circles: Mapping[int, Circle]
+
+    @cached_property
+    def periodic(self) -> tuple[bool, ...]:
+        """Whether the domain is a whole circle on each axis. A shorter arc has edges like any interval."""
+        sides = enumerate(zip(self.domain.low, self.domain.high, strict=True))
+        return tuple(axis in self.circles and self.circles[axis] == Circle(*ends) for axis, ends in sides)
 
     @cached_property
     def axes(self) -> tuple[Floats, ...]:
@@ -76,9 +84,8 @@ class Nodes:
         return table.reshape(-1, *grid.shape)
 
     def wrap(self, points: Floats) -> Floats:
-        """The same points, with periodic states brought into the domain."""
-        low, high = np.array(self.domain.low), np.array(self.domain.high)
-        return np.where(self.periodic, low + (points - low) % (high - low), points)
+        """The same points, with periodic states brought as near to the domain as they get."""
+        return wrap_near(self.circles, points, 0.5 * np.add(self.domain.low, self.domain.high))
 
     def _positions(self, points: Floats) -> Floats:
         return (self.wrap(points) - self.domain.low) / self.spacing

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-from closedloop.errors import ScenarioError, UnsupportedError, suggest
+from closedloop.errors import ScenarioError, UnsupportedError
+from closedloop.method import bounded_domain
 from closedloop.noise import Gaussian
 from closedloop.scenario import Scenario
 from closedloop.sets import Box, Timed
@@ -23,7 +24,6 @@ class Problem:
     scenario: Scenario
     settings: Settings
     domain: Box
-    periodic: tuple[bool, ...]
     backward: bool
     tube: bool
     dynamics: Dynamics
@@ -31,7 +31,7 @@ class Problem:
     @staticmethod
     def of(scenario: Scenario, settings: Settings) -> Problem:
         """Raises if the scenario does not fit."""
-        loop, domain = scenario.loop, scenario.domain
+        loop = scenario.loop
         if noisy := [name for name, source in loop.noise.items() if source != Gaussian(0.0)]:
             raise UnsupportedError(
                 f"a level set says what can happen, not how likely it is, and `{noisy[0]}` has random noise. "
@@ -41,20 +41,18 @@ class Problem:
             raise UnsupportedError(
                 f"the levelset method takes up to {_MOST_STATES} states, not {len(loop.states)}. Use flowpipe."
             )
-        if domain is None or not domain.is_bounded:
-            raise UnsupportedError("the levelset method needs a `domain` that bounds every state. Add one.")
-        for name in settings.periodic:
-            if name not in loop.states:
-                raise ScenarioError(f"`periodic` names `{name}`, which is not a state. {suggest(name, loop.states)}")
+        if loop.discrete or loop.memory:
+            name = loop.states[min([*loop.discrete, *loop.memory])]
+            raise UnsupportedError(f"a level set needs states that flow, and `{name}` jumps. Use grid or flowpipe.")
+        domain = bounded_domain(scenario, "the levelset method")
         needs_value = bool(loop.control or scenario.property.reach)
         backward = needs_value if settings.direction is None else settings.direction == "backward"
         tube = backward if settings.tube is None else settings.tube
-        periodic = tuple(name in settings.periodic for name in loop.states)
         dynamics = Dynamics.of(loop, settings.samples, opposed=backward)
-        return Problem(scenario, settings, domain, periodic, backward, tube, dynamics)
+        return Problem(scenario, settings, domain, backward, tube, dynamics)
 
     def nodes(self, shape: tuple[int, ...]) -> Nodes:
-        return Nodes(self.domain, shape, self.periodic)
+        return Nodes(self.domain, shape, self.scenario.loop.periodic)
 
     @property
     def horizon(self) -> Fraction:

@@ -28,8 +28,6 @@ class Settings:
     """Of the Runge-Kutta method, from 1 to 3. By default the scheme's order, up to 3."""
     cfl: float = 0.75
     """The share of a cell that the fastest front may cross in a step."""
-    periodic: tuple[str, ...] = ()
-    """The states whose interval in the domain is one period."""
     times: int | tuple[float, ...] | None = None
     """The times to keep, or how many evenly spaced ones. By default six, or fewer on a large grid."""
     samples: int | None = None
@@ -57,11 +55,6 @@ class Settings:
         if isinstance(self.times, int) and self.times > _MOST_TIMES:
             raise ScenarioError(f"`times` may be at most {_MOST_TIMES:,}. `value_at` also answers between them.")
         self._set("cfl", _number("cfl", self.cfl, 1e-6, 1))
-        names = _listed(self.periodic)
-        names = (self.periodic,) if names is None else names
-        if not all(isinstance(name, str) for name in names):
-            raise ScenarioError(f"`periodic` lists names of states, such as [theta], not `{shorten(self.periodic)}`.")
-        self._set("periodic", names)
 
     @property
     def order(self) -> int:

@@ -2,6 +2,7 @@
 # x, y and psi are the pursuer's place and heading, as seen from the evader.
 name: air3d
 state: [x, y, psi]
+periodic: {psi: [0, 2*pi]}
 constants: {speed: 5}
 plant:
   rate:
@@ -13,9 +14,9 @@ control:
 disturbance:
   chase: [-1, 1]
 initial: {x: [14, 16], y: [8, 9], psi: [3, 3.3]}
-domain: {x: [-6, 20], y: [-12, 12], psi: [0, 2*pi]}
+domain: {x: [-6, 20], y: [-12, 12]}
 property:
   horizon: 2.8
   avoid: hypot(x, y) <= 5
 methods:
-  levelset: {cells: 61, periodic: [psi], precision: float32}
+  levelset: {cells: 41, precision: float32}

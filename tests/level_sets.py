@@ -6,10 +6,11 @@ from support import scenario_of
 import verifier
 
 
-def flow(equations, initial, horizon, domain, disturbance=None, control=None, **question):
-    """A `rate` scenario. `domain` is one interval for every state, or a box."""
+def flow(equations, initial, horizon, domain, disturbance=None, control=None, periodic=(), **question):
+    """A `rate` scenario. `domain` is one interval for every state, or a box, and one period for those `periodic`."""
     box = domain if isinstance(domain, dict) else dict.fromkeys(equations, domain)
-    extra = {key: value for key, value in (("disturbance", disturbance), ("control", control)) if value}
+    extra = {"disturbance": disturbance, "control": control, "periodic": {name: box[name] for name in periodic}}
+    extra = {key: value for key, value in extra.items() if value}
     question = question or {"avoid": f"{next(iter(equations))} >= 1e6"}
     return scenario_of(equations, initial, horizon, kind="rate", domain=box, extra=extra, **question)
 

@@ -64,7 +64,8 @@ def test_the_fixed_points_are_those_of_the_obvious_loops(size):
 
 
 def test_faces_belong_to_the_cells_on_both_sides():
-    cells, members = Cells([np.arange(4.0)] * 2), np.diag([False, True, True])
+    scenario = scenario_of(SPIRAL, {"x": 0, "y": 0}, 1, domain={"x": [0, 3], "y": [0, 3]}, stay="domain")
+    cells, members = Cells.of(scenario, (3, 3)), np.diag([False, True, True])
     points = np.array([[1, 1], [1, 2], [3, 3], [0.5, 1], [3.01, 3], [2, 0.99]])
     assert cells.contains(members, points).tolist() == [True, True, True, False, False, False]
 

@@ -171,7 +171,7 @@ def test_pictures_show_the_set(size, direction):
 
 
 def test_a_picture_can_be_cut_anywhere():
-    result = estimate(verifier.load(ROOT / "scenarios" / "air3d.yaml"), 15, periodic="psi")
+    result = estimate(verifier.load(ROOT / "scenarios" / "air3d.yaml"), 15)
     left = result.figure(("psi", "x"), {"y": 2}).axes[0]
     assert (left.get_xlabel(), left.get_ylabel()) == ("psi", "x") and "y = 2" in left.get_title()
     for arguments, words in (
@@ -195,7 +195,6 @@ def test_a_picture_can_be_cut_anywhere():
         {"precision": "float16"},
         {"scheme": ["weno5"]},
         {"time_order": 4},
-        {"periodic": [2]},
         {"samples": 1},
         {"band": 2},
     ],
@@ -212,7 +211,6 @@ def test_bad_settings_are_refused(settings):
         ({"cells": (9, 9, 9)}, "3 numbers for 2 states"),
         ({"cells": 1_000_000}, "GB of memory"),
         ({"cells": 1e300}, "any memory"),
-        ({"periodic": "z"}, "not a state"),
         ({"times": [5]}, "the horizon"),
     ],
 )

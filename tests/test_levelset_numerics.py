@@ -20,7 +20,7 @@ SCHEMES = ("upwind", "eno2", "eno3", "weno5")
 SHAPES = ((37,), (9, 700), (300, 11), (7, 3, 12), (5, 6, 4, 7), (4, 3, 5, 4, 6), (3, 4, 3, 4, 3, 5))
 
 
-def random_game(size, generator):
+def random_game(size, generator, periodic=()):
     """Every kind of input: added, scaled by the state, shared between states, curved, and coupled with a control."""
     names = [f"x{axis}" for axis in range(size)]
     equations = {}
@@ -34,17 +34,18 @@ def random_game(size, generator):
     wave = " + ".join(f"sin({generator.uniform(1, 3):.2f}*{name} + {generator.random():.2f})" for name in names)
     disturbance = {"push": [-0.5, 1], "angle": [0, 3], "wind": [-1, 1], names[-1]: [0.1, 0.3]}
     control = {"steer": [-1, 0.5], "brake": [-0.4, 0.2]}
-    return flow(equations, dict.fromkeys(names, 0), 0.002, [-1, 1], disturbance, control, avoid=f"{wave} <= 0.1")
+    starts, wrapped = dict.fromkeys(names, 0), [names[axis] for axis in periodic]
+    return flow(equations, starts, 0.002, [-1, 1], disturbance, control, wrapped, avoid=f"{wave} <= 0.1")
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_step_equals_the_slow_solvers(shape, scheme):
     generator = np.random.default_rng([len(shape), shape[0], SCHEMES.index(scheme)])
-    scenario, size = random_game(len(shape), generator), len(shape)
+    size = len(shape)
     periodic, order, tube = generator.random(size) < 0.4, int(generator.integers(1, 4)), generator.random() < 0.5
-    wrapped = [name for name, wraps in zip(scenario.loop.states, periodic, strict=True) if wraps]
-    result = estimate(scenario, shape, scheme=scheme, time_order=order, periodic=wrapped, tube=tube, samples=3, times=2)
+    scenario = random_game(size, generator, np.flatnonzero(periodic))
+    result = estimate(scenario, shape, scheme=scheme, time_order=order, tube=tube, samples=3, times=2)
 
     points = np.reshape(mesh(result), (size, -1)).T
 
@@ -77,10 +78,10 @@ def test_a_step_equals_the_slow_solvers(shape, scheme):
 @pytest.mark.parametrize(("scheme", "order"), list(zip(SCHEMES, (1, 2, 3, 5), strict=True)))
 def test_each_scheme_reaches_its_order(scheme, order):
     """A smooth wave is carried at a slant. Short steps keep the error in time out of sight."""
-    scenario = flow({"x": "1", "y": "-0.5"}, {"x": 1, "y": 1}, 0.2, [0, "2*pi"], avoid="sin(x + y) <= 0")
+    scenario = flow({"x": "1", "y": "-0.5"}, {"x": 1, "y": 1}, 0.2, [0, "2*pi"], periodic="xy", avoid="sin(x + y) <= 0")
     errors = []
     for cells in (64, 128):
-        settings = {"scheme": scheme, "time_order": 3, "cfl": 0.1, "periodic": ["x", "y"], "times": 1}
+        settings = {"scheme": scheme, "time_order": 3, "cfl": 0.1, "times": 1}
         result = estimate(scenario, cells, direction="backward", tube=False, **settings)
         errors.append(np.abs(result.values[-1] - np.sin(sum(mesh(result)) + 0.1)).mean())
     assert order - 0.15 < np.log2(errors[0] / errors[1]) < order + 0.3
@@ -145,8 +146,8 @@ def test_kernels_stay_within_their_arrays():
         for shape in ((5,), (4, 3), (3, 4, 5)):
             names = "xyz"[: len(shape)]
             scenario = flow(dict.fromkeys(names, "u*x"), dict.fromkeys(names, 0), 0.1, [-1, 1], None, {"u": [0, 1]},
-                            avoid="x <= 0")
-            assert estimate(scenario, shape, times=1, band=4, periodic=names[1:2].split()).finding.details["steps"]
+                            names[1:2], avoid="x <= 0")
+            assert estimate(scenario, shape, times=1, band=4).finding.details["steps"]
     """
     environment = {
         **os.environ,
@@ -168,7 +169,7 @@ def peer_air3d(low, high, start):
 @pytest.mark.skipif(not find_spec("hj_reachability"), reason="hj_reachability is not installed")
 def test_air3d_agrees_with_hj_reachability():
     scenario = verifier.load(ROOT / "scenarios" / "air3d.yaml", set={"property.horizon": 1})
-    result = estimate(scenario, 31, periodic="psi", precision="float32")
+    result = estimate(scenario, 31, precision="float32")
     with multiprocessing.get_context("spawn").Pool(1) as pool:  # JAX's threads would endanger later forks
         theirs = pool.apply(peer_air3d, (scenario.domain.low, scenario.domain.high, result.values[0]))
     assert np.abs(result.values[-1] - theirs)[np.abs(theirs) < 1].max() < 1e-4

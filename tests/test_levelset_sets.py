@@ -129,8 +129,8 @@ def test_leaving_the_domain_can_be_the_failure():
 
 
 def test_a_set_crosses_a_periodic_seam():
-    scenario = flow({"a": "2", "x": "0"}, "hypot(a - 2, x) <= 0.7", 1, ["-pi", "pi"])
-    result = estimate(scenario, 80, periodic="a")
+    scenario = flow({"a": "2", "x": "0"}, "hypot(a - 2, x) <= 0.7", 1, ["-pi", "pi"], periodic="a")
+    result = estimate(scenario, 80)
     points = [[4 - 2 * np.pi - 0.7, 0], [4.7, 0], [4 + 2 * np.pi, 0.7]]
     assert result.value_at(points) == pytest.approx([0, 0, 0], abs=0.01)
     assert result.finding.details["estimate"] == "holds"
@@ -138,10 +138,9 @@ def test_a_set_crosses_a_periodic_seam():
 
 def test_on_a_periodic_axis_an_interval_is_an_arc():
     sets = {"avoid": {"a": [-0.5, 0.5]}, "stay": "domain"}
-    result = estimate(flow({"a": "1"}, {"a": [2, 3]}, 1, [0, 6], **sets), 120, periodic="a", direction="backward")
+    result = estimate(flow({"a": "1"}, {"a": [2, 3]}, 1, [0, 6], periodic="a", **sets), 120, direction="backward")
     assert_same_set(result.values[-1], np.abs((result.nodes[0] + 3.5) % 6 - 3) - 1, 0.02)
     assert result.finding.details["estimate"] == "holds"
-    assert not verifier.LevelSet(periodic="a").seeks_proof
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -194,7 +193,7 @@ def test_networks_with_a_sensor_error_agree_with_runs(seed, tmp_path):
 
 def test_the_best_control_saves_the_evader_in_air3d():
     scenario = verifier.load(ROOT / "scenarios" / "air3d.yaml")
-    result = estimate(scenario, 41, periodic="psi", precision="float32")
+    result = estimate(scenario, 41, precision="float32")
     states = np.random.default_rng(0).uniform([-3, -9, 0], [17, 9, 2 * np.pi], (2000, 3))
     values = result.value_at(states)
     states, values = states[np.abs(values) < 2], values[np.abs(values) < 2]

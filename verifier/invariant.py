@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from abstraction.invariant.cells import Cells
 from abstraction.invariant.inner import FreeSpace, inner_boxes
-from abstraction.invariant.method import bounded_domain, cells_of, holds
+from abstraction.invariant.method import holds
 from closedloop.arrays import Bools, Floats
-from closedloop.method import Budget, share_setting
+from closedloop.method import Budget, bounded_domain, share_setting
 from closedloop.network import as_batch
 from verifier.result import Result
 from verifier.scenario import Scenario
@@ -31,12 +32,12 @@ class InvariantResult(Result):
         if "members" not in self.finding.arrays:
             low, high = np.empty((2, 0, len(self.scenario.loop.states)))
             return low, high
-        cells, members = cells_of(self.finding)
-        return cells.corners(np.flatnonzero(members))
+        members = self.finding.arrays["members"]
+        return Cells.of(self.scenario, members.shape).corners(np.flatnonzero(members))
 
     def contains(self, points: ArrayLike) -> Bools:
         """Which of the (n, states) points lie in the set. No run from one of those fails."""
-        return holds(self.finding, as_batch(points, len(self.scenario.loop.states), "points"))
+        return holds(self.scenario, self.finding, as_batch(points, len(self.scenario.loop.states), "points"))
 
     def figure(self) -> Figure:
         from verifier.report.invariant import draw_invariant  # matplotlib is slow to import

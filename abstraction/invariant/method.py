@@ -9,15 +9,25 @@ from typing import ClassVar
 import numpy as np
 
 from abstraction.invariant.cells import Cells, Moves, batches
-from abstraction.invariant.images import images
+from abstraction.invariant.images import images, supports
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
-from closedloop.errors import ScenarioError, UnsupportedError
+from closedloop.errors import UnsupportedError, shorten
 from closedloop.initial import START
-from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, cells_setting
-from closedloop.scenario import Scenario
-from closedloop.sets import Box
+from closedloop.method import (
+    Budget,
+    Claim,
+    Finding,
+    Method,
+    bounded_domain,
+    cells_for_total,
+    cells_per_axis,
+    cells_setting,
+    fits_in_memory,
+    require_memory,
+)
+from closedloop.scenario import Loop, Scenario
+from closedloop.simulate import scatter
 
 _FIRST_CELLS, _MOST_CELLS, _MOST_STATES = 1 << 14, 1 << 23, 8
 _CONTINUOUS_STEP = Fraction(1, 10)
@@ -33,6 +43,7 @@ class Invariant(Method):
     name: ClassVar[str] = "invariant"
     claim: ClassVar[Claim] = Claim.PROVED
     takes_unbounded: ClassVar[bool] = True
+    takes_random_start: ClassVar[bool] = True
 
     cells: int | Sequence[int] | None = None
     """On each axis: one number, or one for each state. By default they double until the initial set is held."""
@@ -41,58 +52,44 @@ class Invariant(Method):
         object.__setattr__(self, "cells", cells_setting(self.cells))
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
-        domain, size = bounded_domain(scenario, "the invariant method"), len(scenario.loop.states)
+        bounded_domain(scenario, "the invariant method")
         if scenario.loop.uses_time or scenario.property.uses_time:
             raise UnsupportedError("an invariant set needs a loop and sets that do not change with time. Use flowpipe.")
-        if size > _MOST_STATES:
+        if len(scenario.loop.states) > _MOST_STATES:
             raise UnsupportedError(f"the invariant method takes up to {_MOST_STATES} states. Use flowpipe.")
-        images(scenario, np.empty((0, size)), np.empty((0, size)), Fraction(1), budget)  # refuses unbounded noise
-        for shape in self._shapes(size):
-            cells = Cells([np.linspace(*axis) for axis in zip(domain.low, domain.high, np.add(shape, 1), strict=True)])
-            if not all(np.all(np.diff(edges) > 0) for edges in cells.edges):
-                raise UnsupportedError("`domain` is too narrow for floats to tell its cells apart. Shift the states.")
-            finding = _examine(scenario, cells, budget)
+        supports(scenario.loop.noise)
+        supports(scenario.initial.noise)
+        for shape in self._shapes(scenario.loop):
+            finding = _examine(scenario, Cells.of(scenario, shape), budget)
             yield finding
             if finding.upper == 0 or not finding.details["initial_is_free"]:
                 return
 
-    def _shapes(self, size: int) -> Iterator[tuple[int, ...]]:
-        counts = self.cells or 2 ** round(math.log2(_FIRST_CELLS) / size)
-        shape = (counts,) * size if isinstance(counts, int) else tuple(counts)
-        if len(shape) != size:
-            raise ScenarioError(f"`cells` has {len(shape)} numbers for {size} states. Give one, or one for each.")
-        if (needed := _bytes(shape)) > available_memory() or math.prod(count + 1 for count in shape) >= 1 << 31:
-            raise UnsupportedError(f"{math.prod(shape):,} cells would take {gigabytes(needed)}. Lower `cells`.")
+    def _shapes(self, loop: Loop) -> Iterator[tuple[int, ...]]:
+        count = 2 ** max(round(math.log2(cells_for_total(_FIRST_CELLS, loop))), 0)
+        shape = cells_per_axis(self.cells or count, loop)
+        what = f"an invariant set on {' x '.join(map(shorten, shape))} cells"
+        if math.prod(count + 1 for count in shape) >= 1 << 31:
+            raise UnsupportedError(f"{what} is past the limit of two billion. Lower `cells`.")
+        require_memory(what, _bytes(shape), "Lower `cells`.", is_asked=bool(self.cells))
         yield shape
-        while not self.cells:
-            shape = tuple(2 * count for count in shape)
-            if math.prod(shape) > _MOST_CELLS or _bytes(shape) > available_memory() / 2:
+        while not self.cells and len(loop.discrete) < len(shape):
+            shape = cells_per_axis(count := 2 * count, loop)
+            if math.prod(shape) > _MOST_CELLS or not fits_in_memory(1.6 * _bytes(shape)):
                 return
             yield shape
 
     def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> tuple[Floats, Floats]:
         fails = scenario.property.fates(Boxes.between(points, points), START).must_fail
         lower = np.broadcast_to(fails, len(points)).astype(float)
-        return lower, (~holds(finding, points)).astype(float)
+        return lower, (~holds(scenario, finding, points)).astype(float)
 
 
-def bounded_domain(scenario: Scenario, user: str) -> Box:
-    if not scenario.domain or not scenario.domain.is_bounded:
-        raise UnsupportedError(f"{user} needs a `domain` that bounds every state. Add one.")
-    return scenario.domain
-
-
-def cells_of(finding: Finding) -> tuple[Cells, Bools]:
-    members = finding.arrays["members"]
-    return Cells([finding.arrays[f"edges_{axis}"] for axis in range(members.ndim)]), members
-
-
-def holds(finding: Finding, points: Floats) -> Bools:
+def holds(scenario: Scenario, finding: Finding, points: Floats) -> Bools:
     """Which of the (n, states) points lie in the finding's set."""
-    if "members" not in finding.arrays:
+    if (members := finding.arrays.get("members")) is None:
         return np.zeros(len(points), bool)
-    cells, members = cells_of(finding)
-    return cells.contains(members, points)
+    return Cells.of(scenario, members.shape).contains(members, points)
 
 
 def _bytes(shape: tuple[int, ...]) -> float:
@@ -113,14 +110,15 @@ def _examine(scenario: Scenario, cells: Cells, budget: Budget) -> Finding:
 
     under, on_grid = cells.under(scenario.initial, budget)
     missing, possible = under[~members.flat[under]], max(int((~fates.must_fail).sum()), 1)
-    starts = scenario.initial.sample(1024, np.random.default_rng(0))
+    generator = np.random.default_rng(0)
+    starts = scatter(scenario, scenario.initial.sample(1024, generator), generator)
     is_free = on_grid and not question.fates(Boxes.between(starts, starts), START).must_fail.any()
     details = {
         "cells": list(cells.shape),
         "share": math.floor(1e4 * int(members.sum()) / possible) / 1e4,
         "initial_is_free": is_free,
     }
-    arrays = {"members": members, "free": ~fates.may_fail, **{f"edges_{i}": axis for i, axis in enumerate(cells.edges)}}
+    arrays = {"members": members, "free": ~fates.may_fail}
     if on_grid and not len(missing):
         return Finding(0.0, 0.0, Claim.PROVED, details=details, arrays=arrays)
     limit = f"The proved set misses {len(missing):,} of the {len(under):,} cells of the initial set. Try more `cells`."
@@ -134,11 +132,12 @@ def _examine(scenario: Scenario, cells: Cells, budget: Budget) -> Finding:
 def _moves(scenario: Scenario, cells: Cells, chosen: Bools, period: Fraction, task: str, budget: Budget) -> Moves:
     """Of the chosen cells whose runs stay on the grid and do not fail on the way."""
     sources = np.flatnonzero(chosen)
-    first, stop = np.empty((2, len(sources), chosen.ndim), np.int32)
-    kept = np.empty(len(sources), bool)
+    parts = [(sources[:0], *np.empty((2, 0, chosen.ndim), np.int32))]
     for rows in batches(len(sources)):
         budget.report(task, rows.start / len(sources))
-        lower, upper, may_fail = images(scenario, *cells.corners(sources[rows]), period, budget)
-        first[rows], stop[rows], held = cells.covering(lower, upper)
-        kept[rows] = held & ~may_fail
-    return Moves(sources[kept], first[kept], stop[kept])
+        boxes, lower, upper, may_fail = images(scenario, *cells.corners(sources[rows]), period, budget)
+        pieces, first, stop, held = cells.covering(lower, upper)
+        owners = boxes[pieces]
+        kept = np.bincount(owners, ~held | may_fail[pieces])[owners] == 0
+        parts.append((sources[rows][owners[kept]], first[kept], stop[kept]))
+    return Moves(*map(np.concatenate, zip(*parts, strict=True)))

@@ -7,11 +7,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from abstraction.polytope.convex import Convex, Plane, axis_plane, height, plane_of, whole
+from abstraction.polytope.convex import Convex, Plane, axis_plane, height, moved, plane_of, whole
 from abstraction.polytope.linear import in_states
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
+from closedloop.periodic import Repeated
 from closedloop.polygon import Point, Polygon
+from closedloop.scenario import Loop, Scenario
 from closedloop.sets import Box, Inequality, Intersection, Region, Timed, Union
 from closedloop.specification import Fates, Property
 
@@ -25,19 +27,49 @@ Examine = Callable[[Convex], Plane | int]
 a density is outside."""
 
 
-def borders_of(question: Property, size: int, is_dense: IsDense) -> dict[Region, Examine | None]:
+def borders_of(scenario: Scenario, is_dense: IsDense) -> dict[Region, Examine | None]:
     """The simple sets that do not move. A curved one has nothing to cut along."""
-    borders: dict[Region, Examine | None] = {}
-    for part in question.parts():
-        if isinstance(part, Polygon):
-            borders[part] = _Walls(part, size, is_dense)
-        elif isinstance(part, Box):
-            ends = ((axis, at, sign) for sign, side in ((-1, part.low), (1, part.high)) for axis, at in enumerate(side))
-            borders[part] = _HalfSpaces([axis_plane(size, *end) for end in ends if math.isfinite(end[1])], is_dense)
-        elif isinstance(part, Inequality) and not part.uses_time:
-            function = in_states(part.graph, size)[-1][0]
-            borders[part] = _HalfSpaces([plane_of(function, size)], is_dense) if function and function.terms else None
-    return borders
+    parts = list(scenario.property.parts())
+    originals = {part.region for part in parts if isinstance(part, Repeated)}
+    return {
+        part: _examiner(part, scenario.loop, is_dense)
+        for part in parts
+        if isinstance(part, Polygon | Box | Inequality | Repeated) and not part.uses_time and part not in originals
+    }
+
+
+def _examiner(part: Region, loop: Loop, is_dense: IsDense) -> Examine | None:
+    size = len(loop.states)
+    if isinstance(part, Repeated) and (examine := _examiner(part.region, loop, is_dense)):
+        return _Copies(part, examine)
+    if isinstance(part, Polygon) and loop.discrete.keys().isdisjoint(part.axes):
+        return _Walls(part, size, is_dense)
+    if isinstance(part, Box):  # a cell has one value on a discrete axis, so its box has been judged there exactly
+        ends = ((axis, at, sign) for sign, side in ((-1, part.low), (1, part.high)) for axis, at in enumerate(side))
+        faces = (end for end in ends if math.isfinite(end[1]) and end[0] not in loop.discrete)
+        return _HalfSpaces([axis_plane(size, *face) for face in faces], is_dense)
+    if isinstance(part, Inequality) and (function := in_states(part.graph, loop)[-1][0]) and function.terms:
+        return _HalfSpaces([plane_of(function, size)], is_dense)
+    return None
+
+
+@dataclass(frozen=True)
+class _Copies:
+    """The cell is moved by whole periods to the set, exactly, and the plane is moved back."""
+
+    repeated: Repeated
+    examine: Examine
+
+    def __call__(self, cell: Convex) -> Plane | int:
+        axis, circle = self.repeated.axis, self.repeated.circle
+        nearest = round((self.repeated.middle - 0.5 * (circle.low + circle.high)) / circle.period)
+        sides, planes = [OUTSIDE], []
+        for distance in (Fraction(circle.period) * (nearest + turns) for turns in (-1, 0, 1)):
+            if isinstance(found := self.examine(cell.moved(axis, distance)), int):
+                sides.append(found)
+            else:
+                planes.append(moved(found, axis, -distance))
+        return planes[0] if planes and INSIDE not in sides else max(sides)
 
 
 @dataclass(frozen=True)

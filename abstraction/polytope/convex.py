@@ -47,6 +47,10 @@ def height(plane: Plane, vertex: Vertex) -> int:
     return sum(map(mul, plane, vertex))
 
 
+def moved(plane: Plane, axis: int, distance: Fraction) -> Plane:
+    return whole([*plane[:-1], plane[-1] - plane[axis] * distance])
+
+
 @dataclass(frozen=True, eq=False)
 class Convex:
     """A bounded polytope with an interior. Bit i of a vertex's mask says that it lies on `planes[i]`."""
@@ -63,6 +67,10 @@ class Convex:
         vertices = (whole([*(ends[axis][end] for axis, end in enumerate(corner)), 1]) for corner in corners)
         masks = (sum(1 << (2 * axis + end) for axis, end in enumerate(corner)) for corner in corners)
         return Convex(tuple(planes), tuple(vertices), tuple(masks))
+
+    def moved(self, axis: int, distance: Fraction) -> Convex:
+        vertices = (whole([*at[:axis], at[axis] + at[-1] * distance, *at[axis + 1 :]]) for at in self.vertices)
+        return Convex(tuple(moved(plane, axis, distance) for plane in self.planes), tuple(vertices), self.masks)
 
     def extent(self, plane: Plane) -> tuple[int, int]:
         """Two numbers with the signs of the least and the greatest a·x + c."""

@@ -75,7 +75,7 @@ class Pairs:
             if not len((pieces := pieces.take(self.sources.meeting(pieces)[0])).owner):
                 break
             bounds, probes, axes = self._bound(pieces, budget)
-            owners, probes = np.tile(pieces.owner, 2), np.vstack([probes, pieces.balls()[0]])
+            owners, probes = np.tile(pieces.owner, 2), np.vstack([probes, pieces.middles])
             np.maximum.at(reached, owners, self.depth_at(owners, probes))
             goes_on = (bounds > enough(reached)[pieces.owner]) & bool(left)
             goes_on &= np.bincount(pieces.owner, goes_on, len(reached))[pieces.owner] <= width

@@ -19,6 +19,7 @@ from closedloop.enclose import enclose
 from closedloop.graph import Builder, Graph, Node
 from closedloop.method import Budget
 from closedloop.operations import ELEMENTWISE, Op
+from closedloop.zonotope import ball
 
 _ZERO, _ONE = Linear(), Linear({}, Fraction(1))
 _MAX_PIECES = 64
@@ -136,7 +137,7 @@ class Encoding:
     def _in_pieces(self, op: Op, boxes: list[Floats], operands: list[Linear], result: Linear) -> list[list[Linear]]:
         corners = np.array(boxes)
         sources = Sources(_alone(op, len(operands)), corners[..., 0], corners[..., 1], np.empty((len(boxes), 0, 2)))
-        centres, radii = sources.whole().balls()
+        centres, radii = ball(sources.low, sources.high)
         forms, varying = sources.forms(sources.whole(), self._budget, spare=0)
         options: list[list[Linear]] = [[] for _ in boxes]
         for piece, box in enumerate(boxes):

@@ -12,14 +12,17 @@ from abstraction.polytope.noise import Cases
 from abstraction.polytope.problem import Problem
 from abstraction.polytope.targets import may_meet
 from closedloop.arrays import Bools, Floats, Ints
+from closedloop.decisions import enclose_apart
 from closedloop.enclose import Forms, enclose, enclose_forms
 from closedloop.graph import Graph
 from closedloop.method import Budget
-from closedloop.rounding import EPS
+from closedloop.zonotope import ball
 
 _SLACK = 0.02
 """An image may be this much wider than the true one before its cell is cut into pieces."""
 _CHUNK = 2048
+_APART = 0.9
+"""Branches get rows of their own only if each is narrower than this share of their hull, on some axis."""
 
 
 class Pieces(NamedTuple):
@@ -36,15 +39,14 @@ class Pieces(NamedTuple):
         """Each piece's two halves, side by side."""
         rows = np.arange(len(axes))
         if at is None:
-            at = self.balls()[0][rows, axes]
+            at = self.middles[rows, axes]
         halves = self.take(rows.repeat(2))
         halves.high[2 * rows, axes] = halves.low[2 * rows + 1, axes] = at
         return halves
 
-    def balls(self) -> tuple[Floats, Floats]:
-        """Centres and radii that cover the boxes."""
-        centre = np.clip(0.5 * self.low + 0.5 * self.high, self.low, self.high)
-        return centre, np.maximum(self.high - centre, centre - self.low) * (1 + 2 * EPS)
+    @property
+    def middles(self) -> Floats:
+        return np.clip(0.5 * self.low + 0.5 * self.high, self.low, self.high)
 
     @staticmethod
     def join(parts: list[Pieces]) -> Pieces:
@@ -93,7 +95,7 @@ class Sources:
     def forms(self, pieces: Pieces, budget: Budget, spare: int = 8) -> tuple[Forms, Ints]:
         """The forms, and the inputs that their first symbols stand for."""
         varying = np.flatnonzero(np.any(pieces.high > pieces.low, axis=0))
-        centre, radius = pieces.balls()
+        centre, radius = ball(pieces.low, pieces.high)
         generators = np.zeros((*centre.shape, len(varying)))
         generators[:, varying, np.arange(len(varying))] = radius[:, varying]
         within = pieces.low, pieces.high
@@ -104,7 +106,26 @@ class Sources:
         whole = (self.high - self.low)[pieces.owner]
         return np.argmax((pieces.high - pieces.low) / np.where(whole > 0, whole, 1), axis=1)
 
-    def images(self, rounds: int, budget: Budget) -> Floats:
+    def images(self, rounds: int, parts: int, budget: Budget) -> Floats:
+        """(sources, parts, 2, states) corners of boxes that together hold each image. Unused parts are NaN."""
+        hulls = self._hulls(rounds, budget)
+        images = np.full((len(hulls), parts, *hulls.shape[1:]), np.nan)
+        if parts > 1 and len(hulls):
+            owners, lower, upper = enclose_apart(self.graph, self.low, self.high, budget.check, parts)
+            lower, upper = np.maximum(lower, hulls[owners, 0]), np.minimum(upper, hulls[owners, 1])
+            with np.errstate(invalid="ignore"):
+                is_wide = ~(upper - lower < _APART * np.diff(hulls, axis=1)[owners, 0]).any(axis=1)
+            is_apart = (np.bincount(owners) > 1) & (np.bincount(owners, is_wide) == 0)
+            kept = is_apart[owners] & (lower <= upper).all(axis=1)
+            owners, lower, upper = owners[kept], lower[kept], upper[kept]
+            places = owners, np.minimum(np.arange(len(owners)) - np.searchsorted(owners, owners), parts - 1)
+            np.fmin.at(images[:, :, 0], places, lower)
+            np.fmax.at(images[:, :, 1], places, upper)
+        is_whole = np.isnan(images[:, 0, 0, 0])
+        images[is_whole, 0] = hulls[is_whole]
+        return images
+
+    def _hulls(self, rounds: int, budget: Budget) -> Floats:
         """(sources, 2, states) corners. Pieces that stick out beyond the true image are halved `rounds` times."""
         if not rounds or not len(self.low):
             return np.stack(enclose(self.graph, self.low, self.high, budget.check), axis=1)

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from closedloop.graph import Graph
 from closedloop.operations import Op
+from closedloop.scenario import Loop
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,10 @@ def follow(graph: Graph, inputs: list[Value], nonlinear: Nonlinear | None = None
     return values
 
 
-def in_states(graph: Graph, states: int) -> list[list[Value]]:
-    """Which values are affine in the first `states` inputs alone."""
-    return follow(graph, [Linear.variable(index) if index < states else None for index in range(graph.inputs)])
+def in_states(graph: Graph, loop: Loop) -> list[list[Value]]:
+    """Which values are affine in the states alone, without the discrete ones, which no plane should cut."""
+    axes = set(range(len(loop.states))) - loop.discrete.keys()
+    return follow(graph, [Linear.variable(index) if index in axes else None for index in range(graph.inputs)])
 
 
 def _affine(op: Op, operands: Sequence[Value]) -> Value:

@@ -20,10 +20,22 @@ from abstraction.polytope.transitions import Transitions
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, cells_setting, share_setting, whole_setting
+from closedloop.method import (
+    Budget,
+    Claim,
+    Finding,
+    Method,
+    cells_for_total,
+    cells_per_axis,
+    cells_setting,
+    fits_in_memory,
+    require_memory,
+    share_setting,
+    whole_setting,
+)
 from closedloop.scenario import Scenario
 
-_FIRST_CELLS = 256
+_FIRST_CELLS, _MORE_CELLS = 256, 200_000
 _REFINEMENT_MEMORY = 3e9
 """Refinement stops here even on a larger machine, so that a question without an answer ends."""
 _FEW_PAIRS = 20_000
@@ -37,7 +49,7 @@ class Polytope(Method):
 
     name: ClassVar[str] = "polytope"
     claim: ClassVar[Claim] = Claim.PROVED
-    takes_periodic: ClassVar[bool] = False
+    takes_random_start: ClassVar[bool] = True
     has_map: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None
@@ -57,12 +69,13 @@ class Polytope(Method):
     """Refine until the bounds on the risk answer the question or, with `domain`, until those of the map do."""
     tolerance: float | None = None
     """Refine until lower ≥ (1 − tolerance)·upper."""
-    max_cells: int = 200_000
-    """Refinement stops here."""
+    max_cells: int | None = None
+    """No cut goes past this, along sets and jumps or to refine. By default 200,000 beyond `cells`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cells", cells_setting(self.cells))
-        object.__setattr__(self, "max_cells", whole_setting("max_cells", self.max_cells, 1))
+        if self.max_cells is not None:
+            object.__setattr__(self, "max_cells", whole_setting("max_cells", self.max_cells, 1))
         object.__setattr__(self, "precision", share_setting("precision", self.precision))
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
@@ -83,14 +96,20 @@ class Polytope(Method):
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.caps == "faces", self.normalize, self.merge)
+        return Rules(self.caps == "faces", self.normalize, self.merge, apart=not self._searches)
+
+    @property
+    def _searches(self) -> bool:
+        """Whether the user asks for each pair's own cap."""
+        return bool(self.solver) or self.caps == "faces"
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
         problem = Problem(scenario)
         if self.caps == "faces" and not (problem.noise.density.kind == GAUSSIAN).all():
             raise UnsupportedError("`caps: faces` needs Gaussian noise added to every state. Use `masses`.")
-        partition = Partition(problem, self._first_counts(problem), budget)
-        is_asked = bool(self.solver) or self.caps == "faces"
+        if self.solver and scenario.loop.periodic:
+            raise UnsupportedError("a `solver` cannot follow moves that wrap round a `periodic` state. Remove it.")
+        partition, is_asked = self._first_partition(problem, budget), self._searches
         tightener = Tightener(self.solver, self.precision, self.solver_seconds, math.inf if is_asked else _FEW_PAIRS)
         transitions, lower, upper, start = None, 0.0, 1.0, None
         finding: Finding | None = None
@@ -98,25 +117,25 @@ class Polytope(Method):
             count = len(partition.cells)
             budget.report(task := f"{count:,} cells", 0.0)
             transitions = Transitions.of(partition, self.rules, transitions, budget)
-            needed, free = transitions.memory(self._refines, budget), available_memory()
-            if needed > 0.8 * free and finding:
+            needed = transitions.memory(self._refines, budget)
+            if finding and not fits_in_memory(needed):
                 yield replace(finding, limit=_out_of_memory(needed))
                 return
-            if needed > 0.8 * free:
-                raise self._too_large(count, needed, free)
+            self._require_memory(count, needed)
             if is_asked or not self._refines:
                 tightener.tighten(partition, transitions, budget)
             solution = recurse(partition, transitions, self._refines, budget, task)
             if solution.worst.lower >= lower and solution.worst.start is not None:
                 lower, start = solution.worst.lower, solution.worst.start
             upper = min(upper, solution.worst.upper)
+            advice = "more cells or a smaller domain" if partition.room else "a larger `max_cells` would"
             finding = Finding(
                 lower,
                 upper,
                 Claim.PROVED,
-                limit=f"The bounds come from {count:,} cells; more cells or a smaller domain narrow them.",
+                limit=f"The bounds come from {count:,} cells; {advice} narrow them.",
                 start=None if start is None else tuple(start.tolist()),
-                suspects=start[None] if start is not None and lower and not problem.noise.is_random else None,
+                suspects=start[None] if start is not None and lower and not scenario.is_random else None,
                 details={"cells": count, "edges": transitions.edges, **tightener.counts},
                 arrays=arrays_of(partition, transitions, solution),
             )
@@ -127,34 +146,32 @@ class Polytope(Method):
                 return
             shares = shares_of_gap(partition, transitions, solution, self.focus == "domain", budget)
             stop = _beyond_refinement(shares, problem, gap[1])
-            if count >= self.max_cells:
+            if not partition.room:
                 stop = f"Refinement stopped at `max_cells`, with {count:,} cells."
-            elif 2 * needed > min(_REFINEMENT_MEMORY, 0.5 * free):
+            elif 2 * needed > min(_REFINEMENT_MEMORY, 0.5 * available_memory()):
                 stop = _out_of_memory(2 * needed)
-            elif not stop and not cut_worst(partition, transitions.step, shares.cells, self.max_cells - count, budget):
+            elif not stop and not cut_worst(partition, transitions.step, shares.cells, budget):
                 stop = "No cut narrows the bounds. The loop may be undefined, or `initial` may touch a set."
             if stop:
                 yield replace(finding, limit=stop)
                 return
 
-    def _first_counts(self, problem: Problem) -> tuple[int, ...]:
-        first = min(_FIRST_CELLS, self.max_cells / 2)
-        given = self.cells or min(max(int(first ** (1 / problem.size) + 1e-9), 1), 64)
-        counts = given if isinstance(given, tuple) else (given,) * problem.size
-        if len(counts) != problem.size or self.cells == ():
-            raise ScenarioError(f"`cells` needs one number, or one for each of the {problem.size} states.")
+    def _first_partition(self, problem: Problem, budget: Budget) -> Partition:
+        loop, first = problem.scenario.loop, min(_FIRST_CELLS, (self.max_cells or _MORE_CELLS) / 2)
+        each = min(max(int(cells_for_total(first, loop) + 1e-9), 1), 64)
+        counts = cells_per_axis(each if self.cells is None else self.cells, loop)
+        if not problem.walled and math.prod(counts) == 1:  # the tree's root cannot be a cell
+            counts = (2, *counts[1:])
         cells = min(math.prod(counts), 10**30)
+        if self.max_cells and cells > self.max_cells:
+            raise ScenarioError(f"the first grid has {cells:,} cells, which is more than `max_cells`. Change one.")
         images = problem.layers * math.prod(problem.cases(cells).low.shape[:2])
-        needed, free = cells * (400.0 + (200 + 32 * images) * problem.size), available_memory()
-        if needed > 0.8 * free:
-            raise self._too_large(cells, needed, free)
-        return counts
+        self._require_memory(cells, cells * (400.0 + (200 + 32 * images) * problem.size))
+        return Partition(problem, counts, self.max_cells or _MORE_CELLS + cells * bool(self.cells), budget)
 
-    def _too_large(self, count: int, needed: float, free: float) -> ScenarioError:
-        return (UnsupportedError if self.cells is None else ScenarioError)(
-            f"a graph on {count:,} cells needs about {gigabytes(needed)} of memory, and {gigabytes(free)} is free. "
-            "Use fewer cells, or the grid method, which stores no moves."
-        )
+    def _require_memory(self, count: int, needed: float) -> None:
+        advice = "Use fewer cells, or the grid method, which stores no moves."
+        require_memory(f"a graph on {count:,} cells", needed, advice, is_asked=self.cells is not None)
 
     def _is_enough(self, scenario: Scenario, lower: float, upper: float) -> bool:
         if self.tolerance is not None:

@@ -9,6 +9,7 @@ from abstraction.polytope.model import Model
 from abstraction.polytope.rows import LOST, Rows
 from abstraction.polytope.starts import first_rows, settle
 from closedloop.arrays import Floats, Ints
+from closedloop.errors import UnsupportedError
 from closedloop.method import Budget
 
 
@@ -72,6 +73,8 @@ class IntervalMdp:
     def __init__(self, model: Model) -> None:
         self._model, self._step = model, model.transitions.step
         problem = self._step.problem
+        if problem.scenario.initial.noise:
+            raise UnsupportedError("the interval model has no place for a random start. Give `initial` as a set.")
         is_timed = problem.scenario.loop.uses_time or problem.scenario.property.uses_time
         self._times = problem.steps + 1 if is_timed else 1
         self._number = np.zeros(len(self._step.targets.children), np.int64)

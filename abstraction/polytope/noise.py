@@ -6,7 +6,7 @@ too, and its *choices* are boxes that cover its range, and its corners.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice, pairwise, product
@@ -18,11 +18,12 @@ from abstraction.polytope.masses import FLAT, GAUSSIAN, UNIFORM, Density, gaussi
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import UnsupportedError
-from closedloop.noise import Correlated, Discrete, Gaussian, Noise, Uniform
+from closedloop.noise import Correlated, Discrete, Gaussian, Noise, Uniform, support
 from closedloop.rounding import EPS
-from closedloop.scenario import Loop
+from closedloop.scenario import Loop, Scenario
 
 MAX_OUTCOMES = 4096
+_Sources = Mapping[tuple[str, ...], Noise]
 _Intervals = tuple[Floats, Floats, Floats]
 """Low ends, high ends, and lower bounds on the probabilities."""
 
@@ -50,11 +51,8 @@ class Uncertainty:
         kind, ends = np.full(size, FLAT), np.zeros((size, 2))
         self._inputs: dict[tuple[str, ...], Noise] = {}
         for name, source in loop.noise.items():
-            if not isinstance(source, Gaussian | Uniform | Discrete | Correlated):
-                raise UnsupportedError(f"the polytope method does not know the noise on `{name}`. Use simulate.")
-            if isinstance(source, Uniform) and source.low == source.high:
-                source = Discrete((source.low,), (1.0,))
-            names = source.names if isinstance(source, Correlated) else (name,)
+            source = _plain(source)
+            names = _members(name, source)
             is_singular = isinstance(source, Correlated) and source.factor.shape[1] < len(names)
             if isinstance(source, Discrete) or is_singular or not {*names} <= {*loop.states}:
                 self._inputs[names] = source
@@ -90,9 +88,8 @@ class Uncertainty:
         return self._loop.is_random
 
     @property
-    def has_no_tails(self) -> bool:
-        """Whether the outcomes cover all that the noise can do."""
-        return all(isinstance(source, Discrete | Uniform) for source in self._inputs.values())
+    def has_tails(self) -> bool:
+        return has_tails(self._inputs.values())
 
     @property
     def spread(self) -> Floats:
@@ -115,20 +112,9 @@ class Uncertainty:
         loop, level = self._loop, 2 ** round(math.log2(max(cells_per_axis, 8)))
         axes = sum(_rank(source) for source in self._inputs.values())
         count = max(int(min(level, (32 if self.dense_axes.any() else 256) ** (1 / max(axes, 1)) + 1e-9)), 2)
-        sizes = (
-            len(noise.values) if isinstance(noise, Discrete) else count ** _rank(noise)
-            for noise in self._inputs.values()
-        )
-        if math.prod(sizes) > MAX_OUTCOMES:
-            raise UnsupportedError(f"the noise has more than {MAX_OUTCOMES:,} joint outcomes. Use fewer entries.")
         names = [*loop.noise_variables, *(f"+{name}" for name in loop.disturbance), *self.shifted]
-        low, high, weights = np.zeros((1, len(names))), np.zeros((1, len(names))), np.ones(1)
-        for members, source in self._inputs.items():
-            least, most, masses = _outcomes(source, count, tail)
-            columns, repeats = [names.index(name) for name in members], (len(weights), 1)
-            low, high = low.repeat(len(masses), axis=0), high.repeat(len(masses), axis=0)
-            low[:, columns], high[:, columns] = np.tile(least, repeats), np.tile(most, repeats)
-            weights = np.outer(weights, masses).ravel() * (1 - 2 * EPS if self.is_random else 1)
+        low, high, weights = _joint(self._inputs, names, count, tail)
+        weights = weights if self.is_random else np.ones(1)
         choices = self._choices(level)
         low, high = (np.tile(ends, (len(choices[0]), 1, 1)) for ends in (low, high))
         columns = [names.index(f"+{name}") for name in loop.disturbance]
@@ -145,6 +131,60 @@ class Uncertainty:
         corners = list(islice(product(*map(dict.fromkeys, ranges)), 16))
         low, high = (np.vstack([ends, corners]) for ends in pieces.corners())
         return low, high
+
+
+def start_outcomes(scenario: Scenario, count: float, tail: float) -> _Intervals:
+    """About `count` boxes of what a random start adds, as (outcomes, states) corners."""
+    noise = scenario.initial.noise
+    sources = {_members(name, source): _plain(source) for name, source in noise.items()}
+    each = (min(count, MAX_OUTCOMES) / _size(sources, 1)) ** (1 / max(sum(map(_rank, sources.values())), 1))
+    return _joint(sources, scenario.loop.states, max(int(each), 2), tail)
+
+
+def _members(name: str, source: Noise) -> tuple[str, ...]:
+    return source.names if isinstance(source, Correlated) else (name,)
+
+
+def _plain(source: Noise) -> Noise:
+    return Discrete((source.low,), (1.0,)) if isinstance(source, Uniform) and source.low == source.high else source
+
+
+def _size(sources: _Sources, count: int) -> int:
+    sizes = (len(noise.values) if isinstance(noise, Discrete) else count ** _rank(noise) for noise in sources.values())
+    return math.prod(sizes)
+
+
+def _joint(sources: _Sources, names: Sequence[str], count: int, tail: float) -> _Intervals:
+    """Every combination of the sources' outcomes, as (outcomes, names) corners. Other names are 0."""
+    if _size(sources, count) > MAX_OUTCOMES:
+        raise UnsupportedError(f"the noise has more than {MAX_OUTCOMES:,} joint outcomes. Use fewer entries.")
+    low, high, weights = np.zeros((1, len(names))), np.zeros((1, len(names))), np.ones(1)
+    for members, source in sources.items():
+        least, most, masses = _outcomes(source, count, tail)
+        columns, repeats = [names.index(name) for name in members], (len(weights), 1)
+        low, high = low.repeat(len(masses), axis=0), high.repeat(len(masses), axis=0)
+        low[:, columns], high[:, columns] = np.tile(least, repeats), np.tile(most, repeats)
+        weights = np.outer(weights, masses).ravel() * (1 - 2 * EPS)
+    return low, high, weights
+
+
+def unclaimed(weights: Floats) -> float:
+    """At least the probability that belongs to none of the outcomes with these weights."""
+    return 0.0 if weights[0] == 1 else float(1 - weights.sum() + (len(weights) + 4) * EPS)
+
+
+def average(lower: Floats, upper: Floats, weights: Floats, has_tails: bool) -> tuple[Floats, Floats]:
+    """Bounds on the mean of a risk, from (..., outcomes) bounds on it in each outcome."""
+    least, most = lower @ weights, upper @ weights
+    if rest := unclaimed(weights):
+        rounding = (len(weights) + 2) * EPS
+        least, most = least * (1 - rounding), np.minimum((most + rest) * (1 + rounding), 1)
+    return least, most if has_tails else np.minimum(most, upper.max(axis=-1))  # a mean is at most the largest value
+
+
+def has_tails(sources: Iterable[Noise]) -> bool:
+    """Whether the noise can do more than its outcomes cover."""
+    return not all(map(support, sources))
 
 
 def _root(variance: Fraction) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,16 +13,21 @@ from abstraction.polytope.problem import Problem
 from closedloop.arrays import Bools, Floats, Ints
 from closedloop.boxes import Boxes
 from closedloop.method import Budget
+from closedloop.periodic import one_copy
 from closedloop.sets import Box
 from closedloop.specification import Fates
 
 
 class Partition:
-    """Node 0 is all of space. The leaves outside the domain are unbounded boxes, and are never cut."""
+    """Node 0 is all of space. The leaves outside the domain are unbounded boxes, and are never cut.
 
-    def __init__(self, problem: Problem, counts: Sequence[int], budget: Budget) -> None:
-        self.problem, self._budget, size = problem, budget, problem.size
-        self.low, self.high = np.full((1, size), -np.inf), np.full((1, size), np.inf)
+    On a discrete axis each cell is a slab around one of the values, and stands for that value alone.
+    """
+
+    def __init__(self, problem: Problem, counts: Sequence[int], most_cells: int, budget: Budget) -> None:
+        self.problem, self._most_cells, self._budget = problem, most_cells, budget
+        self.low, self.high = np.array([problem.domain.low]), np.array([problem.domain.high])
+        self.low[0, problem.walled], self.high[0, problem.walled] = -np.inf, np.inf
         """Each node's bounding box."""
         self.children = np.zeros(1, np.int64)
         """The first of two consecutive children, or 0."""
@@ -31,12 +37,12 @@ class Partition:
         """The leaves that are not boxes."""
 
         inner, outer = 0, []
-        for axis in range(size):
+        for axis in problem.walled:
             for end, at in enumerate((problem.domain.low[axis], problem.domain.high[axis])):
                 halves = self._halve(np.array([inner]), np.array([axis]), np.array([at]))
                 inner = halves[1 - end]
                 outer.append(halves[end])
-        self.outer = np.array(outer)
+        self.outer = np.array(outer, np.int64)
         self._classify(self.outer)
         self._lay_grid(inner, counts)
         self._follow_sets(self.cells)
@@ -46,6 +52,15 @@ class Partition:
     def cells(self) -> Ints:
         """The leaves within the domain."""
         return np.setdiff1d(np.flatnonzero(self.children == 0), self.outer, assume_unique=True)
+
+    @property
+    def room(self) -> int:
+        """How many more cuts `max_cells` allows."""
+        return max(self._most_cells - (len(self.children) + 1) // 2 + len(self.outer), 0)
+
+    def states(self, nodes: Ints) -> tuple[Floats, Floats]:
+        """Corners of the states in the nodes."""
+        return self.problem.states_in(self.low[nodes], self.high[nodes])
 
     def fates(self, nodes: Ints, time: int) -> Fates:
         sides = dict(zip(self.problem.borders, self.sides[nodes].T, strict=True))
@@ -61,7 +76,7 @@ class Partition:
 
     def bisect(self, nodes: Ints, axes: Ints) -> int:
         """Cut each node's bounding box in the middle. Returns how many nodes were wide enough for that."""
-        low, high = self.low[nodes, axes], self.high[nodes, axes]
+        low, high = (corner[np.arange(len(nodes)), axes] for corner in self.states(nodes))
         middle = 0.5 * low + 0.5 * high
         wide = high - low > 16 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
         shaped = np.isin(nodes, list(self.shapes))
@@ -84,7 +99,9 @@ class Partition:
         """Open where no step lands on a face. The domain is closed, so what lies beyond a face of it is open."""
         low, high, domain = self.low[nodes], self.high[nodes], self.problem.domain
         is_open = self.problem.noise.dense_axes if is_open is None else is_open
-        return Boxes(tuple(low.T), tuple(high.T), tuple((is_open | (low >= domain.high) | (high <= domain.low)).T))
+        is_open = is_open | (low >= domain.high) | (high <= domain.low)
+        low, high = self.states(nodes)
+        return Boxes(tuple(low.T), tuple(high.T), tuple((is_open & (low < high)).T))
 
     def _lay_grid(self, root: int, counts: Sequence[int]) -> None:
         edges = [self._edges(axis, count) for axis, count in enumerate(counts)]
@@ -101,9 +118,11 @@ class Partition:
 
     def _edges(self, axis: int, count: int) -> Floats:
         """Evenly spaced, but on a box's face where rounding alone would miss it."""
+        if values := self.problem.scenario.loop.discrete.get(axis):
+            return np.r_[values[0], np.convolve(values, [0.5, 0.5], "valid"), values[-1]]
         edges = np.linspace(self.problem.domain.low[axis], self.problem.domain.high[axis], count + 1)
         inner, near = edges[1:-1], 1e-9 * (edges[1] - edges[0])
-        for box in (region for region in self.problem.borders if isinstance(region, Box)):
+        for box in (region for region in map(one_copy, self.problem.borders) if isinstance(region, Box)):
             for face in (box.low[axis], box.high[axis]):
                 inner[np.abs(inner - face) < near] = face
         return edges
@@ -120,7 +139,7 @@ class Partition:
             cuts: dict[int, Plane] = {}
             for column, (region, examine) in enumerate(self.problem.borders.items()):
                 left = nodes[self.sides[nodes, column] == UNDECIDED]
-                if isinstance(region, Box):  # between two boxes, a mere touch has been judged exactly
+                if isinstance(one_copy(region), Box):  # between two boxes, a mere touch has been judged exactly
                     apart = region.classify(self._boxes(left, np.ones(1, bool)), Fraction(0))[1]
                     left = left[~apart | np.isin(left, list(self.shapes))]
                 for node in left.tolist():
@@ -134,7 +153,7 @@ class Partition:
 
     def _follow_switches(self, nodes: Ints) -> None:
         while len(nodes) and len(self.problem.switches):
-            self.switches[nodes] = self.problem.switches.on_boxes(self.low[nodes], self.high[nodes])
+            self.switches[nodes] = self.problem.switches.on_boxes(*self.states(nodes))
             cuts: dict[int, Plane] = {}
             for node in nodes[~self.switches[nodes].all(axis=1)].tolist():
                 self._budget.check()
@@ -150,7 +169,8 @@ class Partition:
         return self._grow(nodes, low, high)
 
     def _cut(self, cuts: dict[int, Plane]) -> Ints:
-        parts: list[Convex] = []
+        """As many as there is room for. A cell that stays astride a set or a jump is only less exact."""
+        parts, cuts = list[Convex](), dict(islice(cuts.items(), self.room))
         for node, plane in cuts.items():
             self._budget.check()
             parts += self.shape(node).cut(plane)

@@ -10,9 +10,10 @@ from abstraction.polytope.switches import Switches
 from closedloop.arrays import Floats
 from closedloop.errors import UnsupportedError
 from closedloop.graph import Builder, Graph
+from closedloop.method import bounded_domain, cells_for_total
 from closedloop.operations import Op
 from closedloop.scenario import Scenario
-from closedloop.sets import Region
+from closedloop.sets import Box, Region
 
 MAX_STATES = 8
 
@@ -20,14 +21,19 @@ MAX_STATES = 8
 class Problem:
     def __init__(self, scenario: Scenario) -> None:
         """Raises `UnsupportedError` if the method cannot take the scenario."""
-        loop, domain = scenario.loop, scenario.domain
+        loop = scenario.loop
         if loop.continuous:
             raise UnsupportedError("the polytope method needs a `next` plant, and this is a `rate`. Use flowpipe.")
         if len(loop.states) > MAX_STATES:
             raise UnsupportedError(f"the polytope method takes at most {MAX_STATES} states. Use flowpipe.")
-        if domain is None or not domain.is_bounded:
-            raise UnsupportedError("the polytope method needs a `domain` that bounds every state. Add one.")
-        self.scenario, self.domain, self.size = scenario, domain, len(loop.states)
+        self.scenario, self.size = scenario, len(loop.states)
+        given = bounded_domain(scenario, "the polytope method")
+        sides = dict(enumerate(zip(given.low, given.high, strict=True)))
+        sides |= {axis: (circle.low, circle.high) for axis, circle in loop.periodic.items()}
+        self.domain = Box.on(self.size, sides)
+        """It has the whole of each circle, so that noise which wraps always lands in a cell."""
+        self.walled = [axis for axis in sides if axis not in loop.periodic and axis not in loop.discrete]
+        """The axes along which a run can leave the domain."""
         self.steps = int(scenario.property.horizon)
         self.noise = Uncertainty(loop)
         self.prune = min(max(1e-4 * (scenario.property.max_risk or 1e-3) / max(self.steps, 1), 1e-30), 1e-7)
@@ -35,7 +41,7 @@ class Problem:
 
     @cached_property
     def borders(self) -> dict[Region, Examine | None]:
-        return borders_of(self.scenario.property, self.size, self.noise.is_dense)
+        return borders_of(self.scenario, self.noise.is_dense)
 
     @cached_property
     def switches(self) -> Switches:
@@ -49,7 +55,7 @@ class Problem:
                 axis = loop.states.index(name)
                 outputs[axis] = builder.apply(Op.ADD, outputs[axis], builder.pick(Builder.INPUT, place))
             graph = builder.build(outputs)
-        return Switches(graph, self.size, self.noise.is_dense)
+        return Switches(graph, loop, self.noise.is_dense)
 
     @cached_property
     def graph(self) -> Graph:
@@ -58,7 +64,15 @@ class Problem:
 
     def cases(self, cells: int) -> Cases:
         """For a partition with this many cells."""
-        return self.noise.cases(cells ** (1 / self.size), self.prune)
+        return self.noise.cases(cells_for_total(cells, self.scenario.loop), self.prune)
+
+    def states_in(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """(n, states) boxes, narrowed to the listed values on discrete axes. One that holds none is reversed."""
+        low, high = low.copy(), high.copy()
+        for axis, values in self.scenario.loop.discrete.items():
+            low[:, axis] = np.r_[values, np.inf][np.searchsorted(values, low[:, axis], "left")]
+            high[:, axis] = np.r_[-np.inf, values][np.searchsorted(values, high[:, axis], "right")]
+        return low, high
 
     @property
     def layers(self) -> int:

@@ -12,7 +12,7 @@ from abstraction.polytope.bellman import flow
 from abstraction.polytope.partition import Partition
 from abstraction.polytope.recursion import Solution
 from abstraction.polytope.rows import LOST, Rows
-from abstraction.polytope.starts import first_rows
+from abstraction.polytope.starts import first_rows, scattered, settle
 from abstraction.polytope.step import Bounds, Step
 from abstraction.polytope.transitions import Transitions, sources_of
 from closedloop.arrays import Floats, Ints
@@ -60,10 +60,8 @@ def shares_of_gap(
         budget.check()
     if not partition.problem.noise.is_random:
         cells = partition.cells
-        shares[cells] = (
-            np.sign(shares[cells])
-            * ((partition.high - partition.low)[cells] / partition.problem.scale).max(axis=1) ** 2
-        )
+        low, high = partition.states(cells)
+        shares[cells] = np.sign(shares[cells]) * ((high - low) / partition.problem.scale).max(axis=1) ** 2
         shares[partition.outer] = blame[:] = 0.0
     # A box's mass is exact, unless the noise is correlated. Other targets are worth cutting for their own caps.
     blame[partition.outer] = blame[LOST] = 0.0
@@ -82,6 +80,12 @@ def _first_step(step: Step, solution: Solution, blame: Floats, budget: Budget) -
     weights = np.full(len(low), 1 / len(low))
     if worst.start is not None:
         low, high, weights = np.vstack([low, worst.start]), np.vstack([high, worst.start]), np.r_[weights, 1] / 2
+    if step.problem.scenario.initial.noise:
+        kept = np.unique([0, len(low) - 1])
+        low, high, chances = scattered(step, low[kept], high[kept])
+        risks = np.full((2, len(low)), 0.5)
+        settle(step, low, high, (risks[0], risks[1]))
+        weights = np.tile(chances, len(kept)) / len(kept) * (risks[0] < 1) * (risks[1] > 0)
     rows, owner = first_rows(step, low, high, budget)
     choices = step.back(rows, solution.values[1], budget)[2]
     return _move(step, rows, (weights / np.bincount(owner))[owner], choices, solution.values[1], blame)[0]
@@ -98,18 +102,20 @@ def _move(step: Step, rows: Rows, mass: Floats, choices: Ints, values: Bounds, b
     return inflow, np.bincount(source, chance * gaps, len(mass)).astype(float)
 
 
-def cut_worst(partition: Partition, step: Step, shares: Floats, most: int, budget: Budget) -> int:
-    """Cut up to `most` cells, each across the axis that blurs it and its image most. Returns how many were cut."""
+def cut_worst(partition: Partition, step: Step, shares: Floats, budget: Budget) -> int:
+    """Cut the worst cells, each across the axis that blurs it and its image most. Returns how many were cut."""
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     count = np.searchsorted(shares[order].cumsum(), _COVERED * shares.sum()) + 1
-    cells = order[: min(count, most, max(int(_SHARE * len(partition.cells)), 1))]
+    cells = order[: min(count, partition.room, max(int(_SHARE * len(partition.cells)), 1))]
     problem = partition.problem
-    blur = (partition.high[cells] - partition.low[cells]) / problem.scale
+    low, high = partition.states(cells)
+    blur = (high - low) / problem.scale
     middle = step.cases.middle()
     for start in range(0, len(cells), 4096):
         part = slice(start, start + 4096)
         sources = sources_of(partition, Step(problem, step.targets, middle, step.rules), cells[part], 0)
-        forms, _ = sources.forms(sources.whole(), budget)
-        slopes = np.abs(forms.slopes[..., : problem.size]) / problem.scale[:, None]
-        blur[part] += 2 * np.nan_to_num(slopes.sum(axis=1), posinf=0.0)
+        forms, varying = sources.forms(sources.whole(), budget)
+        axes = varying[varying < problem.size]
+        slopes = np.abs(forms.slopes[..., : len(axes)]) / problem.scale[:, None]
+        blur[part, axes] += 2 * np.nan_to_num(slopes.sum(axis=1), posinf=0.0)
     return partition.bisect(cells, blur.argmax(axis=1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +12,12 @@ from abstraction.polytope.images import Pieces
 from abstraction.polytope.masses import FLAT, Density, box_faces_cap, box_mass, half_space_cap
 from abstraction.polytope.problem import Problem
 from abstraction.polytope.targets import Targets
+from abstraction.polytope.wrapping import Copies, Filled
 from closedloop.arrays import Floats, Ints
 from closedloop.jit import kernel, run_threaded
 from closedloop.method import Budget
+from closedloop.periodic import Circle
+from closedloop.seams import move_near
 
 LOST = 0
 """The target of pruned and undefined moves. It is the tree's root: anywhere, with a risk from 0 to 1."""
@@ -24,7 +28,7 @@ _FLAT_CUTS = 6
 
 
 class Rows(NamedTuple):
-    """Compressed rows. An image has one row, or one for each part of it if some axes have no density."""
+    """Compressed rows. An image has one row, or one for each branch, and for each part if some axes have no density."""
 
     start: Ints
     target: np.ndarray
@@ -46,43 +50,66 @@ class RowBuilder:
     """Whether to use the chance-constrained caps alone, without masses and lower caps."""
 
     @property
+    def circles(self) -> Mapping[int, Circle]:
+        return self.problem.scenario.loop.periodic
+
+    @property
     def cuts_images(self) -> bool:
         dense = self.problem.noise.dense_axes
         return bool(dense.any() and not dense.all())
 
     def build(self, images: Floats, budget: Budget, known: tuple[Rows, Ints] | None = None) -> Rows:
-        """For (n, 2, states) images. `known` is the rows on an earlier partition, and each image's place there or −1.
+        """For (n, parts, 2, states) images. `known` is the rows on an earlier partition, and each image's place there.
 
-        Only the edges into cells that have been cut since then are worked out again.
+        Only the edges into cells that have been cut since then are worked out again. A new image has the place −1.
         """
-        pieces = self._widened(images)
+        pieces, earlier = self._pieces(images), _NO_ROWS
         if self.cuts_images:
-            pieces, known = self._cut_at_borders(pieces, budget), None
-        lengths, edges, _ = self._fill(pieces, known or (_NO_ROWS, np.full(len(pieces.owner), -1)), budget)
-        first = np.searchsorted(pieces.owner, np.arange(len(images) + 1))
+            pieces = self._cut_at_borders(pieces, budget)
+        first, places = np.searchsorted(pieces.owner, np.arange(len(images) + 1)), np.full(len(pieces.owner), -1)
+        if known and not self.cuts_images and not self.circles:
+            earlier, old = known[0], known[1][pieces.owner]
+            places = np.where(old < 0, -1, earlier.first[old] + np.arange(len(old)) - first[pieces.owner])
+        lengths, edges, _ = self._fill(pieces, budget, (earlier, places))
         return Rows(np.r_[0, lengths.cumsum()], edges[0], edges[1], edges[2], first)
 
-    def _widened(self, images: Floats) -> Pieces:
-        """Give flat axes some width, and some within the domain if they touch it: its faces belong to its cells."""
-        low, high, domain = images[:, 0], images[:, 1], self.problem.domain
+    def _pieces(self, images: Floats) -> Pieces:
+        """Flat axes get some width, and some within the domain if they touch it: its faces belong to its cells."""
+        owners, parts = np.nonzero(~np.isnan(images[:, :, 0, 0]))
+        low, high, domain = images[owners, parts, 0], images[owners, parts, 1], self.problem.domain
+        is_defined = np.isfinite(low).all(axis=1) & np.isfinite(high).all(axis=1)
+        least, most = self.problem.states_in(low, high)
+        is_defined &= (least <= most).all(axis=1)
+        low, high = np.where(is_defined[:, None], least, -np.inf), np.where(is_defined[:, None], most, np.inf)
+        for axis, circle in self.circles.items():
+            low[:, axis], high[:, axis] = move_near(
+                circle, low[:, axis], high[:, axis], 0.5 * (circle.low + circle.high)
+            )
         flat = ~self.problem.noise.dense_axes
         low = np.where(flat & (low == domain.high), np.nextafter(low, -np.inf), low)
         high = np.where(flat & ((high == domain.low) | (high == low)), np.nextafter(high, np.inf), high)
-        return Pieces(np.arange(len(images)), np.ascontiguousarray(low), np.ascontiguousarray(high))
+        return Pieces(owners, np.ascontiguousarray(low), np.ascontiguousarray(high))
 
     def _cut_at_borders(self, pieces: Pieces, budget: Budget) -> Pieces:
         """An image astride a border on a flat axis gives both sides their full mass, however small the cells are."""
         done = []
         for _ in range(_FLAT_CUTS):
-            cuts = self._fill(pieces, (_NO_ROWS, np.full(len(pieces.owner), -1)), budget)[2]
+            cuts = self._fill(pieces, budget)[2]
             astride = cuts[:, 0] >= 0
             done.append(pieces.take(~astride))
             pieces = pieces.take(astride).split(cuts[astride, 0].astype(np.int64), cuts[astride, 1])
         pieces = Pieces.join([*done, pieces])
         return pieces.take(np.argsort(pieces.owner, kind="stable"))
 
-    def _fill(self, pieces: Pieces, known: tuple[Rows, Ints], budget: Budget) -> tuple[Ints, list[np.ndarray], Floats]:
+    def _fill(self, pieces: Pieces, budget: Budget, known: tuple[Rows, Ints] | None = None) -> Filled:
+        if not self.circles:
+            return self._walk(pieces, budget, known)
+        copies = Copies.of(self.problem, pieces)
+        return copies.add_up(self._walk(copies.pieces, budget, None), LOST)
+
+    def _walk(self, pieces: Pieces, budget: Budget, known: tuple[Rows, Ints] | None) -> Filled:
         count, room = len(pieces.owner), len(self.targets.children) + 1
+        known = known or (_NO_ROWS, np.full(count, -1))
         lengths, cuts = np.zeros(count, np.int64), np.full((count, 2), -1.0)
         blocks = {-1: list(_NO_ROWS[1:4])}
         rule = self.problem.noise.density, self.problem.prune, self.faces_only

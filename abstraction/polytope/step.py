@@ -8,11 +8,12 @@ import numpy as np
 
 from abstraction.polytope.bellman import NO_MERGING, most_expected
 from abstraction.polytope.masses import GAUSSIAN
-from abstraction.polytope.noise import Cases
+from abstraction.polytope.noise import Cases, average, unclaimed
 from abstraction.polytope.problem import Problem
 from abstraction.polytope.rows import RowBuilder, Rows
 from abstraction.polytope.targets import Targets
 from closedloop.arrays import Floats, Ints
+from closedloop.decisions import Decisions
 from closedloop.method import Budget
 from closedloop.rounding import EPS
 
@@ -23,6 +24,8 @@ class Rules(NamedTuple):
     faces_only: bool
     normalize: bool
     merge: bool
+    apart: bool
+    """Whether each way in which the loop's decisions can go from a source gets a row of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +45,15 @@ class Step:
         return len(self.cases.low), len(self.cases.weights)
 
     @cached_property
+    def parts(self) -> int:
+        """The most boxes in an image. The partition settles the switches, so they need none."""
+        decisions = len(Decisions.of(self.problem.graph).nodes) - len(self.problem.switches)
+        return 2 ** min(max(decisions, 0), 2) if self.rules.apart else 1
+
+    @cached_property
     def undecided(self) -> float:
         """The probability that belongs to no outcome."""
-        weights = self.cases.weights
-        return 0.0 if weights[0] == 1 else float(1 - weights.sum() + (len(weights) + 4) * EPS)
+        return unclaimed(self.cases.weights)
 
     def back(self, rows: Rows, values: Bounds, budget: Budget) -> tuple[Floats, Floats, Ints]:
         """Bounds on each source's expected value under the worst disturbance, and the choice that gives the upper."""
@@ -55,13 +63,8 @@ class Step:
             sign * np.maximum.reduceat(self._most(rows, sign * side, budget), rows.first[:-1])
             for sign, side in zip((-1, 1), values, strict=True)
         )
-        worst = upper.clip(0, 1).reshape(-1, *self.shape).max(axis=2)
-        lower, upper = (side.clip(0, 1).reshape(-1, *self.shape) @ self.cases.weights for side in (lower, upper))
-        if self.undecided:
-            rounding = (self.shape[1] + 2) * EPS
-            lower, upper = lower * (1 - rounding), np.minimum((upper + self.undecided) * (1 + rounding), 1)
-        if self.problem.noise.has_no_tails:  # a mean is at most the largest value
-            upper = np.minimum(upper, worst)
+        lower, upper = (side.clip(0, 1).reshape(-1, *self.shape) for side in (lower, upper))
+        lower, upper = average(lower, upper, self.cases.weights, self.problem.noise.has_tails)
         if not self.problem.noise.is_random:  # the risk is 0 or 1
             lower, upper = np.ceil(lower), np.floor(upper)
         return lower.max(axis=1), upper.max(axis=1), upper.argmax(axis=1)
@@ -74,6 +77,7 @@ class Step:
         """Boxes for merging. Correlation stretches no distance by more than the root of the number of axes."""
         kind, ends, coupling = self.problem.noise.density
         axes = kind == GAUSSIAN
+        axes[list(self.problem.scenario.loop.periodic)] = False  # two cells may be near by way of the seam
         if not self.rules.merge or not axes.any():
             return NO_MERGING
         corners = np.stack([self.targets.low, self.targets.high], axis=1)[..., axes]

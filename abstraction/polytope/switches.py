@@ -16,16 +16,17 @@ from closedloop.arrays import Floats
 from closedloop.enclose import enclose
 from closedloop.graph import Builder, Graph
 from closedloop.operations import Op
+from closedloop.scenario import Loop
 
 _TRUE, _FALSE = -1, -2  # stand beside the indices of nodes
 
 
 class Switches:
-    def __init__(self, graph: Graph, states: int, is_dense: IsDense) -> None:
-        self._graph, self._states = graph, states
+    def __init__(self, graph: Graph, loop: Loop, is_dense: IsDense) -> None:
+        self._graph, states = graph, len(loop.states)
         self._planes: dict[int, Plane] = {}
         tests = [index for index, node in enumerate(graph.nodes) if node.op in (Op.LESS, Op.AT_MOST) and node.size == 1]
-        values = in_states(graph, states) if tests else []
+        values = in_states(graph, loop) if tests else []
         for index in tests:
             (a,), (b,) = (values[argument] for argument in graph.nodes[index].arguments)
             if a and b and (a - b).terms and is_dense(plane := plane_of(a - b, states)):

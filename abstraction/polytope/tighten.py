@@ -37,14 +37,15 @@ class Tightener:
         """Lowers the caps in place. A pair that was looked at on an earlier partition is left as it is."""
         step = transitions.step
         has_depth = (step.problem.noise.density.kind == GAUSSIAN).any() or not step.problem.noise.dense_axes.any()
-        if not has_depth or step.builder.cuts_images or len(transitions.images) > 1:
+        if not has_depth or step.builder.cuts_images or len(transitions.images) > 1 or step.builder.circles:
             return
         rows, each = transitions.rows(0, budget), step.shape[0] * step.shape[1]
         edges = np.flatnonzero((rows.upper > self.precision) & (rows.target != LOST))
         if len(edges) > self.most_pairs:
             return
         images, keys = transitions.keys(rows, edges)
-        is_new = ~np.isin(keys, transitions.tightened.keys)
+        # A branch may hold no true mean, and then the true caps need not leave room for all of its mass.
+        is_new = ~np.isin(keys, transitions.tightened.keys) & (np.diff(rows.first)[images] == 1)
         edges, images, keys = edges[is_new], images[is_new], keys[is_new]
 
         def pairs_at(places: Ints) -> Pairs:
@@ -91,7 +92,7 @@ def _by_enclosures(precision: float, batch: tuple[Pairs, Floats], budget: Budget
     """Caps that some mean attains, and proved ones. Most masses are below the cap at the cell's centre already."""
     pairs, caps = batch[0], batch[1].copy()
     whole = pairs.sources.whole()
-    depths = pairs.depth_at(whole.owner, 0.5 * whole.low + 0.5 * whole.high)
+    depths = pairs.depth_at(whole.owner, whole.middles)
     left = np.flatnonzero(caps > pairs.cap(depths) + precision)
 
     def enough(seen: Floats) -> Floats:

@@ -35,7 +35,7 @@ class Transitions:
     cells: Ints
     """The sources: the cells from which a run may go on."""
     images: Floats
-    """(layers, cells × cases, 2, states)"""
+    """(layers, cells × cases, parts, 2, states)"""
     tightened: Tightened = NOT_TIGHTENED
     edges: int = 0
     """How many the last rows had."""
@@ -48,7 +48,8 @@ class Transitions:
         cases = problem.cases(len(partition.cells))
         step = Step(problem, Targets.of(partition), cases, rules)
         each = step.shape[0] * step.shape[1]
-        places, images = np.full(len(cells) * each, -1), np.empty((problem.layers, len(cells) * each, 2, problem.size))
+        places = np.full(len(cells) * each, -1)
+        images = np.empty((problem.layers, len(places), step.parts, 2, problem.size))
         if earlier and earlier.step.shape != step.shape:
             earlier = None
         is_old = np.isin(cells, earlier.cells if earlier else [])
@@ -58,12 +59,12 @@ class Transitions:
             places[old] = (np.searchsorted(earlier.cells, cells[is_old])[:, None] * each + np.arange(each)).ravel()
             images[:, old], transitions.tightened = earlier.images[:, places[old]], earlier.tightened
 
-        rounds = int(np.clip(np.log2(_PIECES / max(images[..., 0, 0].size, 1)), 0, 8))
+        rounds = int(np.clip(np.log2(_PIECES / max(problem.layers * len(places), 1)), 0, 8))
         chunk = max((1 << 16) // each, 1)
         for start in range(0, len(cells), chunk):
             new = start + np.flatnonzero(~is_old[start : start + chunk])
             for time in range(problem.layers):
-                found = sources_of(partition, step, cells[new], time).images(rounds, budget)
+                found = sources_of(partition, step, cells[new], time).images(rounds, step.parts, budget)
                 images[time, (new[:, None] * each + np.arange(each)).ravel()] = found
         if earlier and earlier._rows:
             transitions._rows = step.builder.build(images[0], budget, (earlier._rows, places))
@@ -94,11 +95,14 @@ class Transitions:
         return 20 * edges + 2 * self.images.nbytes + (17 * times + 200) * len(self.step.targets.children)
 
     def keys(self, rows: Rows, edges: Ints) -> tuple[Ints, Ints]:
-        """Each edge's image, and a name for the edge that outlasts the partition. An image must have one row."""
-        images, each = np.searchsorted(rows.start, edges, "right") - 1, self.step.shape[0] * self.step.shape[1]
+        """Each edge's image, and a name for the edge that outlasts the partition."""
+        images, each = (
+            np.searchsorted(rows.start[rows.first], edges, "right") - 1,
+            self.step.shape[0] * self.step.shape[1],
+        )
         return images, (self.cells[images // each] * each + images % each << 28) + rows.target[edges]
 
 
 def sources_of(partition: Partition, step: Step, cells: Ints, time: int) -> Sources:
-    states, faces = (partition.low[cells], partition.high[cells]), step.targets.half_spaces(cells)
+    states, faces = partition.states(cells), step.targets.half_spaces(cells)
     return Sources.of(step.problem, step.cases, time, states, partition.switches[cells], faces)

@@ -50,11 +50,11 @@ class Escapes:
         # Unbounded noise is left to the runs.
         noise = {name: Uniform(*ends) if (ends := support(own)) else Gaussian(0.0) for name, own in loop.noise.items()}
         bounded = replace(scenario, loop=replace(loop, noise=noise))
-        lower, upper, _ = images(bounded, centres - radius, centres + radius, self._loop.period, budget)
+        owners, lower, upper, _ = images(bounded, centres - radius, centres + radius, self._loop.period, budget)
         enclosed = (np.abs(np.hstack([lower, upper])) < 1e6).all(axis=1)
         self._worst = None
         if enclosed.any():
-            centres, lower, upper = centres[enclosed], lower[enclosed], upper[enclosed]
+            centres, lower, upper = centres[owners[enclosed]], lower[enclosed], upper[enclosed]
             away = linearised(question, 0.5 * (lower + upper), START)[1][0]
             corners = 0.5 * (lower + upper) - 0.5 * (upper - lower) * np.sign(away.round(6))
             rows = np.argsort(question.judge(corners, START)[1], kind="stable")[:_KEPT]

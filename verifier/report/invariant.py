@@ -53,10 +53,12 @@ def draw_cut(axes: Axes, result: Result, shown: Sequence[int], seen: Floats | No
         limits.insert(0, (0.0, max(runs.times[-1], 1e-9)))
         points = np.tile(anchor, (PIXELS, 1))
         points[:, shown[0]] = np.linspace(*limits[1], PIXELS)
-        inside = holds(result.finding, points)[:, None]
+        inside = holds(scenario, result.finding, points)[:, None]
         across, up = np.broadcast_to(runs.times[:, None], runs.states.shape[:2]), runs.states[..., shown[0]]
     else:
-        inside = holds(result.finding, np.mean(pixels(shown, anchor, limits), axis=0)).reshape(PIXELS, PIXELS).T
+        inside = (
+            holds(scenario, result.finding, np.mean(pixels(shown, anchor, limits), axis=0)).reshape(PIXELS, PIXELS).T
+        )
         across, up = runs.states[..., shown[0]], runs.states[..., shown[1]]
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             handles += [*draw_regions(axes, scenario, shown, anchor, limits), *_draw_robots(axes, result, shown, lead)]
