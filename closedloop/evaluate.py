@@ -20,9 +20,12 @@ def evaluate(graph: Graph, points: Floats) -> Floats:
 
 
 def _evaluate_columns(graph: Graph, columns: Floats) -> Floats:
-    values = [columns]
-    for node in graph.nodes[1:]:
-        arguments = [values[index] for index in node.arguments]
+    values, last_readers = {0: columns}, graph.last_readers
+    for index, node in enumerate(graph.nodes[1:], start=1):
+        arguments = [values[argument] for argument in node.arguments]
+        for argument in node.arguments:  # a long graph would otherwise hold every value for the whole chunk
+            if last_readers[argument] == index:
+                values.pop(argument, None)
         if function := ELEMENTWISE.get(node.op):
             value = function(*arguments)
         elif node.op == Op.PICK:
@@ -37,5 +40,5 @@ def _evaluate_columns(graph: Graph, columns: Floats) -> Floats:
             for part in arguments:
                 value[row : row + len(part)] = part
                 row += len(part)
-        values.append(value)
-    return values[-1]
+        values[index] = value
+    return values[len(graph.nodes) - 1]

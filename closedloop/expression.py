@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial, reduce
 from itertools import pairwise
@@ -37,6 +38,7 @@ _EXACT: dict[Op, Callable[..., Fraction]] = {
 }
 _UNARY = (Op.SIN, Op.COS, Op.TAN, Op.ATAN, Op.TANH, Op.SIGMOID, Op.RELU, Op.EXP, Op.LOG, Op.SQRT, Op.ABS)
 _LONGEST_FRACTION = 4096  # bits
+_MOST_WORK = 5_000_000
 _TRUE, _FALSE = Fraction(1), Fraction(0)
 
 
@@ -44,7 +46,7 @@ def decimal(number: float) -> Fraction:
     """The shortest decimal that rounds to `number`: what the user wrote."""
     if not math.isfinite(number):
         raise OverflowError
-    return Fraction(repr(float(number)))
+    return Fraction(*Decimal(repr(float(number))).as_integer_ratio())  # twice as fast as Fraction's own parser
 
 
 class Scope:
@@ -53,6 +55,7 @@ class Scope:
     def __init__(self, builder: Builder, values: Mapping[str, Quantity], outlines: Outlines | None = None) -> None:
         self.builder = builder
         self._outlines = outlines or {}
+        self._work = 0
         self._wraps = any(node.op == Op.TURNS for node in builder.nodes)
         self.values: dict[str, Quantity] = {"pi": decimal(math.pi), **values}
         # Each function's fewest and most arguments, and its meaning.
@@ -94,6 +97,9 @@ class Scope:
         return self.builder.constant(float(value)) if isinstance(value, Fraction) else value
 
     def apply(self, op: Op, *arguments: Value) -> Value:
+        self._work += 1
+        if self._work > _MOST_WORK:
+            raise ScenarioError(f"it takes more than the limit of {_MOST_WORK:,} operations on elements. Use less.")
         constants = [argument for argument in arguments if isinstance(argument, Fraction)]
         if len(constants) == len(arguments):
             return _constant(op, constants)

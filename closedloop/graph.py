@@ -64,6 +64,11 @@ class Graph:
         """Whether it reads a periodic state."""
         return any(node.op == Op.TURNS for node in self.nodes)
 
+    @cached_property
+    def last_readers(self) -> dict[int, int]:
+        """For each node, the last one that reads it."""
+        return {argument: index for index, node in enumerate(self.nodes) for argument in node.arguments}
+
     def with_inputs(self, count: int) -> Graph:
         """The same function of the first `count` inputs, which must be all that it uses."""
         return Graph((Node(Op.INPUT, count), *self.nodes[1:]))
