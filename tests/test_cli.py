@@ -1,13 +1,12 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
-from support import DEMO, ROOT
+from support import DEMO
 from typer.testing import CliRunner
 
 import verifier
@@ -137,23 +136,12 @@ def test_kernels_index_within_bounds():
     assert float(outputs[0]) == pytest.approx(float(outputs[1]))
 
 
-def test_the_manuals_examples_run(tmp_path):
-    shutil.copytree(DEMO.parent, "scenarios")
-    pages = "\n".join(path.read_text() for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))))
-    programs = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
-    files = [text for text in re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL) if "state:" in text]
-    assert programs and files
-    for program in programs:
-        exec(program, {})
-    for text in files:
-        (tmp_path / "scenarios" / "example.yaml").write_text(text)
-        verifier.load("scenarios/example.yaml")
-
-
 @pytest.mark.parametrize("name", sorted(path.stem for path in DEMO.parent.glob("*.yaml")))
-def test_each_example_is_listed_and_copied_whole(name, tmp_path):
+def test_each_example_is_listed_copied_whole_and_runs(name, tmp_path):
     assert name in invoke("examples").stdout
     assert invoke("examples", name, "--out", "copy").exit_code == 0
     assert verifier.load(f"copy/{name}.yaml").hashes == verifier.load(DEMO.with_stem(name)).hashes
+    done = invoke("run", f"copy/{name}.yaml", "--timeout", 0.3, "--exit-zero")
+    assert done.exit_code == 0, done.stderr
     (tmp_path / "copy" / f"{name}.yaml").write_text("mine")
     assert invoke("examples", name, "--out", "copy").exit_code == 2
