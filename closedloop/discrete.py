@@ -4,11 +4,18 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+
+from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError
 from closedloop.graph import Builder
 from closedloop.operations import Op
 
 _NEAR = 1e-9
+
+
+def nearest_listed(listed: Sequence[float], values: Floats) -> Floats:
+    return np.take(listed, np.searchsorted(np.convolve(listed, [0.5, 0.5], "valid"), values))
 
 
 def keep_listed(builder: Builder, value: int, listed: Sequence[float], known: set[int]) -> int:

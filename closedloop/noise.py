@@ -90,6 +90,13 @@ def support(noise: Noise) -> tuple[float, float] | None:
     return (0.0, 0.0) if noise == Gaussian(0.0) else None
 
 
+def usual_range(name: str, noise: Noise, sigmas: float) -> tuple[float, float]:
+    """The support of the noise on `name`, where a Gaussian is cut at `sigmas` standard deviations."""
+    if isinstance(noise, Correlated):
+        noise = Gaussian(float(np.linalg.norm(noise.factor[noise.names.index(name)])))
+    return (-sigmas * noise.std, sigmas * noise.std) if isinstance(noise, Gaussian) else noise.ends
+
+
 def cholesky(matrix: Sequence[Sequence[Fraction]]) -> Floats | None:
     """F with F·Fᵀ = matrix, by exact elimination and then rounded. None unless it is positive semidefinite."""
     rest, columns = [list(row) for row in matrix], []

@@ -156,6 +156,11 @@ def scatter(scenario: Scenario, points: Floats, generator: np.random.Generator, 
     return starts
 
 
+def sample_starts(scenario: Scenario, count: int, generator: np.random.Generator) -> Floats:
+    """About `count` starts from all over the initial set, with any random axes drawn."""
+    return scatter(scenario, scenario.initial.sample(count, generator), generator)
+
+
 def draw_disturbances(scenario: Scenario, count: int, generator: np.random.Generator) -> Floats:
     """(count, disturbances) values, most at corners of their box, where they do the most harm."""
     low, high = scenario.loop.disturbance_box

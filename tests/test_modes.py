@@ -132,3 +132,30 @@ def test_max_cells_limits_the_first_cuts():
 def test_a_level_set_says_what_it_cannot_take(scenario, words):
     with pytest.raises(verifier.ScenarioError, match=words):
         verifier.verify(scenario(), verifier.LevelSet())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_run_from_an_invariant_set_of_a_random_hybrid_loop_fails(seed):
+    generator, kind = np.random.default_rng(seed), ("next", "rate")[seed % 4 == 3]
+    pull, turn, kick, wall = generator.uniform([0.2, -3, 0.05, 1.1], [0.6, 3, 0.3, 1.6]).round(2)
+    changes = {"a": f"0.2*x - {pull}*sin(a - {turn})", "x": f"-0.6*x + select(m, {kick}, -{kick}) + gust"}
+    extra = {
+        "state": ["a", "x", "m"],
+        "periodic": {"a": ["-pi", "pi"]},
+        "discrete": {"m": [0, 1]},
+        "controller": {"next": {"m": "argmax(sin(a + x), 0.1*m)"}} | ({"period": 0.5} if kind == "rate" else {}),
+        "noise": {"gust": {"values": [-0.05, 0.1]}, "a": {"uniform": [-0.05, 0.02]}},
+        "disturbance": {"x": [-0.02, 0.04]},
+    }
+    question = {"avoid": [{"a": [turn + wall, turn + wall + 0.3]}, {"m": 1, "x": [1.2, 1.3]}], "stay": "domain"}
+    question |= {"reach": {"a": [turn - 0.6, turn + 0.6], "x": [-0.8, 0.8]}} if seed % 2 else {}
+    equations = {name: f"{name} + " * (kind == "next") + change for name, change in changes.items()}
+    scenario = scenario_of(equations, {"a": turn, "x": 0}, 6, kind=kind, domain={"x": [-2, 2]}, extra=extra, **question)
+    result = verifier.verify(scenario, Invariant(cells=40 if kind == "rate" else 96))
+    low, high = result.boxes
+    corners = np.where(generator.random((4, *low.shape)) < 0.5, low, high).reshape(-1, 3)
+    assert result.share > 0.05 and not runs_from(scenario, corners, seed).failed.any()
+    everywhere = generator.uniform([-4, -2, 0], [4, 2, 1], (300, 3))
+    everywhere[:, 2] = everywhere[:, 2].round()
+    failed = runs_from(scenario, everywhere, seed).failed
+    assert failed.any() and not result.contains(everywhere[failed]).any()

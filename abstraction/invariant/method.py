@@ -27,7 +27,7 @@ from closedloop.method import (
     require_memory,
 )
 from closedloop.scenario import Loop, Scenario
-from closedloop.simulate import scatter
+from closedloop.simulate import sample_starts
 
 _FIRST_CELLS, _MOST_CELLS, _MOST_STATES = 1 << 14, 1 << 23, 8
 _CONTINUOUS_STEP = Fraction(1, 10)
@@ -110,8 +110,7 @@ def _examine(scenario: Scenario, cells: Cells, budget: Budget) -> Finding:
 
     under, on_grid = cells.under(scenario.initial, budget)
     missing, possible = under[~members.flat[under]], max(int((~fates.must_fail).sum()), 1)
-    generator = np.random.default_rng(0)
-    starts = scatter(scenario, scenario.initial.sample(1024, generator), generator)
+    starts = sample_starts(scenario, 1024, np.random.default_rng(0))
     is_free = on_grid and not question.fates(Boxes.between(starts, starts), START).must_fail.any()
     details = {
         "cells": list(cells.shape),

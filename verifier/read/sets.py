@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache, partial
@@ -103,9 +103,9 @@ class SetReader:
                 raise self.names.document.error((*key, label), message)
         return self.box_of(self.states.sides(entry, key))
 
-    def box_of(self, sides: Mapping[int, tuple[float, float]]) -> Region:
-        """On a periodic axis an interval is an arc."""
-        for axis in sides.keys() & self.states.discrete.keys():
+    def box_of(self, sides: Mapping[int, tuple[float, float]], random: Iterable[int] = ()) -> Region:
+        """On a periodic axis an interval is an arc. On a `random` one it is only what a draw is added to."""
+        for axis in sides.keys() & self.states.discrete.keys() - {*random}:
             if not any(sides[axis][0] <= value <= sides[axis][1] for value in self.states.discrete[axis]):
                 raise ScenarioError(f"the set is empty, as it has none of the values of `{self.states.names[axis]}`.")
         sides = {axis: ends for axis, ends in sides.items() if not self.states.is_whole_circle(axis, ends)}

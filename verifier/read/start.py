@@ -43,4 +43,4 @@ def read_initial(entry: Any, sets: SetReader, loop: Loop) -> Initial:
                 sides[axis] = float(mean), float(mean)
                 if source != Gaussian(0.0):
                     noise[name] = source
-    return Initial.of(sets.box_of(sides), loop, noise)
+    return Initial.of(sets.box_of(sides, taken), loop, noise)
