@@ -16,7 +16,8 @@ from closedloop.boxes import Boxes
 from closedloop.initial import InitialPart
 from closedloop.sets import Box
 from verifier.report.invariant import draw_cut
-from verifier.report.regions import draw_initial, draw_regions
+from verifier.report.regions import draw_regions
+from verifier.report.starts import draw_initial
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 BOUNDS = (0, 0.005, 0.01)

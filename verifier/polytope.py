@@ -13,7 +13,7 @@ from abstraction.polytope.model import Model
 from abstraction.polytope.moves import pair_caps
 from abstraction.polytope.rows import LOST
 from closedloop.errors import ScenarioError
-from closedloop.memory import available_memory, gigabytes
+from closedloop.method import require_memory
 from verifier.result import Result, Risk
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class PolytopeResult(Result):
         import networkx as nx  # slow to import
 
         model, edges = self.model, pair_caps(self.model)
-        if (needed := _EDGE_BYTES * len(edges.source)) > 0.8 * available_memory():
-            raise ScenarioError(f"the graph needs {gigabytes(needed)} of memory. Use fewer cells, or export it as DRN.")
+        advice = "Use fewer cells, or export it as DRN."
+        require_memory("the graph", _EDGE_BYTES * len(edges.source), advice, is_asked=True)
         graph = nx.DiGraph(name=self.scenario.name, states=", ".join(self.scenario.loop.states))
         (fails, arrives), (lower, upper) = model.ends(0), model.arrays["risks"]
         for number, node in enumerate(model.nodes.tolist()):

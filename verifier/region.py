@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
-from closedloop.errors import ScenarioError, UnsupportedError, shorten
-from closedloop.method import Claim, whole_setting
+from closedloop.errors import ScenarioError, shorten
+from closedloop.method import Claim, bounded_domain, cells_for_total, cells_per_axis, whole_setting
 from closedloop.network import as_batch
 from verifier.result import Result
 
@@ -39,24 +39,23 @@ class SafeRegion:
     result: Result
     p: float
     edges: tuple[Floats, ...]
-    """Of the map's tiles, which cover the domain."""
+    """Of the map's tiles, which cover the domain. On a discrete axis, each tile stands for one value in order."""
 
     @staticmethod
     def of(result: Result, p: float | None = None, *, cells: int | None = None) -> SafeRegion:
         """`p` is `max_risk` by default, and `cells` the map's tiles on each axis."""
-        scenario, size = result.scenario, len(result.scenario.loop.states)
+        scenario, loop = result.scenario, result.scenario.loop
         p = scenario.property.max_risk if p is None else p
         if isinstance(p, bool) or not isinstance(p, Real) or not 0 <= float(p) <= 1:
             raise ScenarioError(
                 f"`p` must be a probability from 0 to 1, but is `{shorten(p)}`. Give one, such as 0.01."
             )
-        if not scenario.domain or not scenario.domain.is_bounded:
-            raise UnsupportedError("the safe region needs a `domain` that bounds every state. Give the scenario one.")
-        count = max(int(_TILES ** (1 / size) + 1e-9), 2) if cells is None else whole_setting("cells", cells, 1)
-        if count**size > _MOST_TILES:
+        domain = bounded_domain(scenario, "the safe region")
+        count = max(int(cells_for_total(_TILES, loop) + 1e-9), 2) if cells is None else whole_setting("cells", cells, 1)
+        if math.prod(counts := cells_per_axis(count, loop)) > _MOST_TILES:
             raise ScenarioError(f"the map would have more than {_MOST_TILES:,} tiles. Give fewer `cells`.")
-        ends = zip(scenario.domain.low, scenario.domain.high, strict=True)
-        return SafeRegion(result, float(p), tuple(np.linspace(low, high, count + 1) for low, high in ends))
+        sides = zip(domain.low, domain.high, counts, strict=True)
+        return SafeRegion(result, float(p), tuple(np.linspace(low, high, count + 1) for low, high, count in sides))
 
     def contains(self, points: ArrayLike) -> Bools:
         """Which of the (n, states) starts are proved to be in the region."""
@@ -71,6 +70,8 @@ class SafeRegion:
     def _bounds(self) -> tuple[Floats, Floats]:
         tiles, result = Boxes.grid(self.edges), self.result
         low, high = tiles.corners()
+        for axis, values in result.scenario.loop.discrete.items():
+            low[:, axis] = high[:, axis] = np.take(values, np.searchsorted(self.edges[axis], low[:, axis]))
         if risk_on := getattr(result.method, "risk_on", None):
             lower, upper = risk_on(result.scenario, result.finding, Boxes.between(low, high))
         else:
@@ -94,8 +95,10 @@ class SafeRegion:
 
     @property
     def volume(self) -> float:
-        """Of the safe tiles: the true region within the domain is at least as large."""
-        return self.share * math.prod(float(axis[-1] - axis[0]) for axis in self.edges)
+        """Of the safe tiles: the true region within the domain is at least as large. Modes add up."""
+        discrete = self.result.scenario.loop.discrete
+        sizes = (len(discrete[axis]) if axis in discrete else np.ptp(edges) for axis, edges in enumerate(self.edges))
+        return self.share * float(math.prod(sizes))
 
     def figure(self) -> Figure:
         """Which starts are safe, unsafe and undecided, on a slice through the worst start."""

@@ -70,6 +70,12 @@ class Result:
         """A run of a loop without noise that is proved to fail."""
         return self.finding.witness
 
+    @property
+    def worst_start(self) -> dict[str, float] | None:
+        """The worst start that was found, without the random states, over which the risk is an average."""
+        start = zip(self.scenario.loop.states, self.finding.start or (), strict=False)
+        return {name: value for name, value in start if name not in self.scenario.initial.noise} or None
+
     def risk_at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """Proved lower and upper bounds on the risk from each of the (n, states) starts."""
         starts = as_batch(points, len(self.scenario.loop.states), "points")
@@ -90,7 +96,6 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The summary that `result.json` holds."""
-        states, start = self.scenario.loop.states, self.finding.start
         return {
             "format": FORMAT,
             "scenario": self.scenario.name,
@@ -101,7 +106,7 @@ class Result:
             "reason": self.reason,
             "risk": self.risk._asdict(),
             "max_risk": self.scenario.property.max_risk,
-            "worst_start": start and dict(zip(states, start, strict=True)),
+            "worst_start": self.worst_start,
             "seconds": self.seconds,
             "megabytes": self.megabytes,
             "stopped": self.stopped,

@@ -1,7 +1,7 @@
 """Scenarios made from other scenarios. Each is read afresh, so what is proved of it holds for its very files."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,22 @@ from verifier.scenario import RESOLVED_NAME, Scenario, load
 def entries_of(scenario: Scenario) -> dict[str, Any]:
     """The keys of the scenario's file, with its overrides."""
     return Document.of(parse_yaml(scenario.files[RESOLVED_NAME], RESOLVED_NAME), RESOLVED_NAME, Path()).data
+
+
+def by_vector(names: Iterable[str]) -> dict[str, list[str]]:
+    """Names such as `x[0]` and `y`, under those that the file declares."""
+    vectors: dict[str, list[str]] = {}
+    for name in names:
+        vectors.setdefault(name.partition("[")[0].strip(), []).append(name)
+    return vectors
+
+
+def range_entries(ranges: Mapping[str, Sequence[float]], states: Collection[str] = ()) -> dict[str, Any]:
+    """A `disturbance` or `control` section, from each element's interval. A variable is declared whole."""
+    entries: dict[str, Any] = {name: list(ends) for name, ends in ranges.items() if name in states}
+    for vector, names in by_vector(name for name in ranges if name not in states).items():
+        entries[vector] = [list(ranges[name]) for name in names] if len(names) > 1 else list(ranges[vector])
+    return entries
 
 
 def changed(scenario: Scenario, overrides: Mapping[str, object]) -> Scenario:

@@ -150,7 +150,8 @@ def _command() -> str:
 def _values(option: str) -> tuple[str, list[Any]]:
     import numpy as np
 
-    from verifier.read.document import Document, parse_yaml
+    from verifier.read.document import Document
+    from verifier.read.yaml import parse_yaml
     from verifier.study.sweeps import MAX_POINTS
 
     key, _, text = option.partition("=")

@@ -11,8 +11,10 @@ from matplotlib.ticker import MaxNLocator
 
 from closedloop.errors import shorten
 from closedloop.method import Claim
+from verifier.report.paths import frame_view
 from verifier.report.plane import Slice, has_map
-from verifier.report.regions import draw_initial, draw_regions, ranked_axes
+from verifier.report.regions import draw_regions, ranked_axes, span
+from verifier.report.starts import draw_initial, typical_start
 from verifier.result import Result
 from verifier.study.row import Row
 
@@ -25,7 +27,7 @@ _SIMULATED = "#1d4ed8"
 def bounds_chart(results: Labelled) -> Figure | None:
     """Each method's interval on a logarithmic axis."""
     results = [(label, result) for label, result in results if result.claim != Claim.ESTIMATE]
-    if not results or not results[0][1].scenario.loop.noise:
+    if not results or not results[0][1].scenario.is_random:
         return None
     figure = Figure(figsize=(7.5, 1.3 + 0.36 * len(results)), layout="constrained")
     axes, floor = figure.subplots(), _floor([result for _, result in results])
@@ -45,7 +47,7 @@ def bounds_chart(results: Labelled) -> Figure | None:
         if simulated and (failures := result.finding.details.get("failures")):
             axes.axvline(int(str(failures)) / int(str(result.finding.details["runs"])), color=_SIMULATED, linestyle=":")
     axes.set_yticks(range(len(results)), [_text(label) for label, _ in results])
-    axes.set(xscale="log", xlim=(floor, 1.4), ylim=(len(results) - 0.4, -0.6), xlabel="risk from the worst start")
+    axes.set(xscale="log", xlim=(floor, 1.4), ylim=(len(results) - 0.4, -0.6), xlabel="risk")
     axes.grid(axis="x", alpha=0.3)
     entries = [
         Line2D([], [], color=colour, linewidth=4, label=f"proved, {verdict}") for verdict, colour in _COLOURS.items()
@@ -64,11 +66,9 @@ def maps_chart(results: Labelled) -> Figure | None:
     if size < 2 or not domain or not domain.is_bounded:
         return None
     shown = sorted(ranked_axes(scenario)[:2])
-    anchor = np.array(
-        next((result.finding.start for _, result in results if result.finding.start), scenario.initial.parts[0].low)
-    )
-    limits = [(domain.low[axis], domain.high[axis]) for axis in shown]
-    view = Slice.of(shown, anchor, limits)
+    anchor = typical_start(next((result for _, result in results if result.finding.start), results[0][1]))
+    limits = [span(scenario, anchor[[axis]], axis) for axis in shown]
+    view = Slice.of(scenario, shown, anchor, limits)
     maps = [(label, result.risk_at(view.centres)[1]) for label, result in results if has_map(result)]
     if not maps:
         return None
@@ -82,9 +82,7 @@ def maps_chart(results: Labelled) -> Figure | None:
         image = view.show(axes, np.maximum(risk, floor), cmap="YlOrRd", norm=LogNorm(floor, 1))
         draw_regions(axes, scenario, shown, anchor, limits)
         draw_initial(axes, scenario, shown, anchor, limits)
-        axes.set(
-            xlim=limits[0], ylim=limits[1], xlabel=scenario.loop.states[shown[0]], ylabel=scenario.loop.states[shown[1]]
-        )
+        frame_view(axes, scenario, shown, limits)
         axes.set_title(_text(label), fontsize="medium")
     figure.colorbar(image, ax=figure.axes, label="proved upper bound", aspect=15 * lines).minorticks_off()
     return figure
@@ -119,7 +117,7 @@ def sweep_chart(rows: Sequence[Row]) -> Figure | None:
     numeric = len(keys) == 1 and all(isinstance(value, int | float) for value in values)
     places = np.array(values if numeric else range(len(points)), dtype=float)
     figure = Figure(figsize=(7.5, 3.8 if numeric else 4.8), layout="constrained")
-    axes, noisy = figure.subplots(), any(result.scenario.loop.noise for _, result in points)
+    axes, noisy = figure.subplots(), any(result.scenario.is_random for _, result in points)
     floor = _floor([result for _, result in points])
     for place, (_, result) in zip(places, points, strict=True):
         ends = np.maximum(result.risk, floor / 10) if noisy else result.risk

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from closedloop.method import Budget, OutOfTime
-from closedloop.simulate import Runs, simulate, switching_disturbances
+from closedloop.simulate import Runs, scatter, simulate, switching_disturbances
 from verifier.result import Result
 from verifier.verdict import round_outward
 
@@ -28,9 +28,10 @@ def new_figure(result: Result) -> Figure:
 def sample_runs(result: Result) -> Runs:
     """Runs from random starts, and a few from the worst."""
     scenario, generator = result.scenario, np.random.default_rng(0)
-    starts = np.resize(scenario.initial.sample(_RUNS, generator), (_RUNS, len(scenario.loop.states)))
+    points = np.resize(scenario.initial.sample(_RUNS, generator), (_RUNS, len(scenario.loop.states)))
     if result.finding.start:
-        starts[:4] = result.finding.start
+        points[:4] = result.finding.start
+    starts = scatter(scenario, points, generator)
     signals = switching_disturbances(scenario, _RUNS, generator)
     for share in (1, Fraction(1, 100), 0):  # a picture is not worth a long wait
         horizon = scenario.property.horizon * share

@@ -21,13 +21,14 @@ from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError, shorten, suggest
 from verifier.report.frame import new_figure, sample_runs
-from verifier.report.regions import draw_initial, draw_regions, draw_regions_in_time, ranked_axes
+from verifier.report.paths import draw_sample_runs, draw_witness, frame_view
+from verifier.report.regions import draw_regions, draw_regions_in_time, ranked_axes
+from verifier.report.starts import draw_initial, typical_start
 
 if TYPE_CHECKING:
     from verifier.levelset import LevelSetResult
 
 _MOST_FRONTS, _SLICES, _MOST_POINTS, _INSTANTS = 8, 5, 500, 31
-_RUN, _WITNESS = "#0f172a", "#dc2626"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,7 @@ class _Plane:
         return ", ".join(f"{self.result.scenario.loop.states[axis]} = {self.anchor[axis]:.3g}" for axis in axes)
 
     def frame(self, axes: Axes) -> None:
-        across, up = (self.result.scenario.loop.states[axis] for axis in self.shown)
-        axes.set(xlim=self.limits[0], ylim=self.limits[1], xlabel=across, ylabel=up)
+        frame_view(axes, self.result.scenario, self.shown, self.limits)
 
 
 def draw_fronts(result: LevelSetResult, names: Sequence[str] | None, at: Mapping[str, float]) -> Figure:
@@ -98,13 +98,12 @@ def _choose_view(
 ) -> tuple[list[int], Floats]:
     """By default the states that the property is most about, through the worst start or else the initial set."""
     scenario, nodes = result.scenario, result.solution.nodes
-    states, part = scenario.loop.states, scenario.initial.parts[0]
+    states = scenario.loop.states
     if names is not None and (len(names) != 2 or names[0] == names[1]):
         raise ScenarioError(f"`axes` names two different states, not `{shorten(names)}`.")
     for name in {*(names or ()), *at} - {*states}:
         raise ScenarioError(f"`{name}` is not a state. {suggest(str(name), states)}")
-    start = nodes.wrap(np.array(result.finding.start or 0.5 * (part.low + part.high)))
-    anchor = np.clip(start, nodes.domain.low, nodes.domain.high)
+    anchor = np.clip(nodes.wrap(typical_start(result)), nodes.domain.low, nodes.domain.high)
     for name, value in at.items():
         anchor[states.index(name)] = value if isinstance(value, Real) else np.nan
         if not nodes.covers(anchor[None])[0]:
@@ -136,14 +135,8 @@ def _draw_history(axes: Axes, plane: _Plane, projected: bool) -> list[Artist]:
     handles = draw_regions(axes, scenario, plane.shown, plane.anchor, plane.limits)
     handles.append(draw_initial(axes, scenario, plane.shown, plane.anchor, plane.limits))
     if not scenario.loop.control:
-        paths = result.solution.nodes.wrap(sample_runs(result).states)[..., plane.shown]
-        seams = (np.abs(np.diff(paths, axis=0)) > 0.5 * np.ptp(plane.limits, axis=1)).any(axis=2)
-        paths[1:][seams & any(result.solution.nodes.periodic)] = np.nan
-        axes.plot(paths[..., 0], paths[..., 1], color=_RUN, linewidth=0.5, alpha=0.35)
-        handles.append(Line2D([], [], color=_RUN, linewidth=0.7, label="sample run"))
-    if witness := result.witness:
-        path = witness.states[:, plane.shown].T
-        handles += axes.plot(*path, "-X", markevery=[-1], color=_WITNESS, lw=2, ms=9, zorder=5, label="witness")
+        handles += draw_sample_runs(axes, scenario, sample_runs(result), plane.shown, plane.limits)
+    handles += draw_witness(axes, scenario, result.witness, plane.shown, plane.limits)
     history = _history(result)
     for values, entry in history:
         section = plane.shadow(values) if projected else plane.cut(values)

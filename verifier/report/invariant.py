@@ -9,17 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from abstraction.invariant.method import holds
 from closedloop.arrays import Floats
 from closedloop.robot import Robot
 from verifier.report.frame import new_figure, sample_runs
-from verifier.report.regions import PIXELS, draw_initial, draw_regions, pixels, ranked_axes, span
+from verifier.report.paths import draw_sample_runs, draw_witness, frame_view
+from verifier.report.regions import PIXELS, draw_regions, pixels, ranked_axes, span
+from verifier.report.starts import draw_initial
 from verifier.result import Result
 
-_SET, _WALL, _RUN, _FAILED, _BODY = "#bbf7d0", "#475569", "#0f172a", "#dc2626", "#2563eb"
+_SET, _WALL, _BODY = "#bbf7d0", "#475569", "#2563eb"
 
 
 def draw_invariant(result: Result) -> Figure:
@@ -50,33 +51,23 @@ def draw_cut(axes: Axes, result: Result, shown: Sequence[int], seen: Floats | No
     seen = runs.states.reshape(-1, len(names)) if seen is None else seen
     limits = [span(scenario, seen[:, axis], axis, use_domain=has_set) for axis in shown]
     if len(shown) == 1:
-        limits.insert(0, (0.0, max(runs.times[-1], 1e-9)))
-        points = np.tile(anchor, (PIXELS, 1))
-        points[:, shown[0]] = np.linspace(*limits[1], PIXELS)
-        inside = holds(scenario, result.finding, points)[:, None]
-        across, up = np.broadcast_to(runs.times[:, None], runs.states.shape[:2]), runs.states[..., shown[0]]
+        view, limits = [len(names), *shown], [(0.0, max(runs.times[-1], 1e-9)), *limits]
     else:
-        inside = (
-            holds(scenario, result.finding, np.mean(pixels(shown, anchor, limits), axis=0)).reshape(PIXELS, PIXELS).T
-        )
-        across, up = runs.states[..., shown[0]], runs.states[..., shown[1]]
+        view = list(shown)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             handles += [*draw_regions(axes, scenario, shown, anchor, limits), *_draw_robots(axes, result, shown, lead)]
             handles.append(draw_initial(axes, scenario, shown, anchor, limits))
-        if result.witness:
-            handles += axes.plot(*lead[:, shown].T, "-X", markevery=[-1], color=_FAILED, lw=2, ms=9, label="witness")
     if has_set and (len(shown) == 2 or len(names) == 1):  # against time, runs soon leave the cut
+        centres = np.mean(pixels(scenario, view, np.r_[anchor, 0], limits), axis=0)[:, :-1]
+        inside = holds(scenario, result.finding, centres).reshape(PIXELS, PIXELS).T
         colours, extent = ListedColormap(["white", _SET]), (*limits[0], *limits[1])
         axes.imshow(inside, colours, vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent, zorder=0)
         handles.append(Patch(color=_SET, label="proved to arrive" if scenario.property.reach else "invariant set"))
         if others := [f"{name} = {anchor[axis]:.3g}" for axis, name in enumerate(names) if axis not in shown]:
             axes.set_title(f"Cut at {', '.join(others[:4])}", fontsize="medium")
-    for chosen, colour, label in ((~runs.failed, _RUN, "sample run"), (runs.failed, _FAILED, "failed run")):
-        if chosen.any():
-            axes.plot(across[:, chosen], up[:, chosen], color=colour, linewidth=0.6, alpha=0.6)
-            handles.append(Line2D([], [], color=colour, label=label))
-    labels = ["time" if scenario.loop.continuous else "step", *(names[axis] for axis in shown)][-2:]
-    axes.set(xlim=limits[0], ylim=limits[1], xlabel=labels[0], ylabel=labels[1])
+    handles += draw_sample_runs(axes, scenario, runs, view, limits)
+    handles += draw_witness(axes, scenario, result.witness, view, limits)
+    frame_view(axes, scenario, view, limits)
     return handles
 
 

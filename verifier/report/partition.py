@@ -9,16 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from abstraction.polytope.model import Model
 from closedloop.arrays import Floats
+from closedloop.seams import wrap_near
 from verifier.polytope import PolytopeResult
 from verifier.report.frame import new_figure, sample_runs
-from verifier.report.plane import risk_floor
-from verifier.report.regions import draw_initial, draw_regions, ranked_axes
-
-_RUN = "#0f172a"
+from verifier.report.paths import draw_sample_runs, frame_view
+from verifier.report.plane import risk_floor, slice_note
+from verifier.report.regions import Limits, draw_regions, ranked_axes
+from verifier.report.starts import draw_initial, draw_initial_on_line, typical_start
 
 
 def draw_partition(result: PolytopeResult) -> Figure:
@@ -30,13 +30,11 @@ def draw_partition(result: PolytopeResult) -> Figure:
     norm = colour_scale(result)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         (cells, handles), _ = (draw_cells(axes, result, side, norm) for axes, side in zip(panels, (1, 0), strict=True))
-        paths = sample_runs(result).states[..., _shown(result)]
-    panels[1].plot(paths[..., 0], paths[..., 1], color=_RUN, linewidth=0.6, alpha=0.6)
-    sliced = "\n(a slice through the worst start)" * (len(scenario.loop.states) > 2)
+        handles += draw_sample_runs(panels[1], scenario, sample_runs(result), *_view(result))
+    sliced = slice_note(scenario)
     panels[0].set_title(f"Upper bound on the risk, in {len(result.model.cells):,} cells{sliced}")
     panels[1].set(title=f"Lower bound{sliced}", ylabel="")
     figure.colorbar(cells, cax=figure.add_axes((0.92, 0.2, 0.015, 0.64))).minorticks_off()
-    handles.append(Line2D([], [], color=_RUN, label="sample run"))
     figure.legend(handles=handles, loc="lower center", ncols=6, frameon=False)
     return figure
 
@@ -47,9 +45,10 @@ def colour_scale(result: PolytopeResult) -> Normalize:
 
 def draw_cells(axes: Axes, result: PolytopeResult, side: int, norm: Normalize) -> tuple[PolyCollection, list[Artist]]:
     """The cells' lower (`side` 0) or upper bounds, and the sets. Returns the cells, and the legend's entries."""
-    scenario, model, shown = result.scenario, result.model, _shown(result)
+    scenario, model, (shown, limits) = result.scenario, result.model, _view(result)
     domain = model.transitions.step.problem.domain
-    anchor = np.array(result.finding.start or scenario.initial.parts[0].low).clip(domain.low, domain.high)
+    middle = 0.5 * np.add(domain.low, domain.high)
+    anchor = wrap_near(scenario.loop.periodic, typical_start(result), middle).clip(domain.low, domain.high)
     low, high = (np.delete(model.arrays[corner][model.cells] - anchor, shown, axis=1) for corner in ("low", "high"))
     nodes = model.cells[np.all((low <= 0) & (high >= 0), axis=1)]
     lower, upper = risks = model.arrays["risks"][:, nodes]
@@ -64,18 +63,17 @@ def draw_cells(axes: Axes, result: PolytopeResult, side: int, norm: Normalize) -
     )
     cells.set_cmap(cells.get_cmap().with_extremes(bad="#cbd5e1"))
     axes.add_collection(cells)
-    limits = [(domain.low[axis], domain.high[axis]) for axis in shown]
     handles = [
         *draw_regions(axes, scenario, shown, anchor, limits),
         draw_initial(axes, scenario, shown, anchor, limits),
     ]
-    across, up = (scenario.loop.states[axis] for axis in shown)
-    axes.set(xlim=limits[0], ylim=limits[1], xlabel=across, ylabel=up)
+    frame_view(axes, scenario, shown, limits)
     return cells, handles
 
 
-def _shown(result: PolytopeResult) -> list[int]:
-    return sorted(ranked_axes(result.scenario)[:2])
+def _view(result: PolytopeResult) -> tuple[list[int], Limits]:
+    shown, domain = sorted(ranked_axes(result.scenario)[:2]), result.model.transitions.step.problem.domain
+    return shown, [(domain.low[axis], domain.high[axis]) for axis in shown]
 
 
 def _section(model: Model, node: int, shown: list[int], anchor: Floats) -> Floats:
@@ -107,8 +105,7 @@ def _draw_line(axes: Axes, result: PolytopeResult, floor: float) -> None:
         axes.stairs(
             np.maximum(arrays["risks"][side, cells], floor / 10), edges, baseline=None, color=colour, label=label
         )
-    for index, part in enumerate(result.scenario.initial.parts):
-        axes.axvspan(part.low[0], part.high[0], color="#0891b2", alpha=0.3, label=None if index else "initial")
-    axes.set(yscale="log", ylim=(floor, 1.5), xlabel=result.scenario.loop.states[0], ylabel="risk")
+    draw_initial_on_line(axes, result.scenario, (edges[0], edges[-1]))
+    axes.set(yscale="log", ylim=(floor, 1.5), ylabel="risk")
     axes.set_title(f"Bounds on the risk, in {len(cells):,} cells")
     axes.legend()

@@ -10,13 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from closedloop.discrete import nearest_listed
 from closedloop.simulate import Runs
 from verifier.report.frame import new_figure, sample_runs
+from verifier.report.paths import columns, lines
 from verifier.report.plane import draw_plane, has_map, risk_floor
-from verifier.report.regions import span
+from verifier.report.regions import ranked_axes, span
+from verifier.report.starts import draw_initial_on_line
 from verifier.result import Result
 
 _UPPER, _LOWER = "#c2410c", "#1d4ed8"
+_MOST_STATES = 6
 
 
 def draw(result: Result) -> Figure:
@@ -25,7 +29,7 @@ def draw(result: Result) -> Figure:
     runs = sample_runs(result)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         handles = draw_map(left, result, runs)
-        if "curve" in result.finding.arrays and result.scenario.loop.noise:
+        if "curve" in result.finding.arrays and result.scenario.is_random:
             _draw_bounds(right, result)
         else:
             _draw_states(right, result, runs)
@@ -65,7 +69,7 @@ def _draw_bounds(axes: Axes, result: Result) -> None:
     if limit := scenario.property.max_risk:
         axes.axhline(limit, color="black", linestyle="--", linewidth=1, label="max_risk")
     axes.set(yscale="log", ylim=(floor, min(max(upper.max(), limit or 0, floor) * 10, 1.5)))
-    axes.set_ylabel("risk from the worst start")
+    axes.set_ylabel("risk" if scenario.initial.noise else "risk from the worst start")
     axes.xaxis.set_major_locator(MaxNLocator(integer=not scenario.loop.continuous))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
@@ -73,13 +77,14 @@ def _draw_bounds(axes: Axes, result: Result) -> None:
 
 
 def _draw_states(axes: Axes, result: Result, runs: Runs) -> None:
-    loop = result.scenario.loop
-    names = loop.states[:10]
-    for index in range(len(names)):
-        axes.plot(
-            runs.times, np.clip(runs.states[:, :, index], -1e100, 1e100), color=f"C{index}", linewidth=0.7, alpha=0.6
-        )
-    axes.legend([Line2D([], [], color=f"C{index}") for index in range(len(names))], names, fontsize="small", ncols=2)
+    scenario, loop = result.scenario, result.scenario.loop
+    shown = sorted(ranked_axes(scenario)[:_MOST_STATES])
+    for index, axis in enumerate(shown):
+        limits = [(0.0, 1.0), span(scenario, runs.states[..., axis].ravel(), axis, use_domain=False)]
+        paths = lines(scenario, columns(runs), [len(loop.states), axis], limits)
+        axes.plot(*paths, color=f"C{index}", linewidth=0.7, alpha=0.6)
+    entries = [Line2D([], [], color=f"C{index}", label=loop.states[axis]) for index, axis in enumerate(shown)]
+    axes.legend(handles=entries, fontsize="small", ncols=2)
     axes.set(xlabel="time" if loop.continuous else "step", title="Sample runs against time")
     axes.grid(alpha=0.3)
 
@@ -87,22 +92,21 @@ def _draw_states(axes: Axes, result: Result, runs: Runs) -> None:
 def _draw_line(axes: Axes, result: Result, runs: Runs) -> None:
     """With one state, the map is a curve."""
     scenario = result.scenario
+    ends = span(scenario, runs.states.ravel(), 0)
+    points = np.linspace(*ends, 600)[:, None]
+    states = nearest_listed(scenario.loop.discrete[0], points) if scenario.loop.discrete else points
     if scenario.domain and has_map(result):
-        points = np.linspace(scenario.domain.low, scenario.domain.high, 600)
-        lower, upper = result.risk_at(points)
+        lower, upper = result.risk_at(states)
         axes.plot(points, upper, color=_UPPER, label="upper bound")
         axes.plot(points, lower, color=_LOWER, label="lower bound")
         axes.set(ylabel="risk", title="Proved bounds from each start")
     else:
-        points = np.linspace(*span(scenario, runs.states.ravel(), 0), 600)[:, None]
-        axes.plot(runs.states[:, :, 0], runs.times, color="black", linewidth=0.7, alpha=0.6)
+        axes.plot(*lines(scenario, columns(runs), [0, 1], [ends, (0.0, 1.0)]), color="black", linewidth=0.7, alpha=0.6)
         axes.set(ylabel="time", title="Sample runs")
-    fails, _, to_goal = scenario.property.judge(points, Fraction(scenario.property.horizon))
+    fails, _, to_goal = scenario.property.judge(states, Fraction(scenario.property.horizon))
     for where, colour, label in ((fails, "grey", "fails"), (to_goal <= 0, "green", "reach")):
         if where.any():
             band = axes.get_xaxis_transform()
             axes.fill_between(points[:, 0], 0, 1, where=where, transform=band, color=colour, alpha=0.25, label=label)
-    for index, part in enumerate(scenario.initial.parts):
-        axes.axvspan(part.low[0], part.high[0], color="#0891b2", alpha=0.3, label=None if index else "initial")
-    axes.set_xlabel(scenario.loop.states[0])
+    draw_initial_on_line(axes, scenario, ends)
     axes.legend()

@@ -1,6 +1,6 @@
 """A slice through the state space: the risk map, the sets and sample runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +8,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.image import AxesImage
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from closedloop.arrays import Floats
+from closedloop.scenario import Scenario
 from closedloop.simulate import Runs
-from verifier.report.regions import PIXELS, Limits, draw_initial, draw_regions, pixels, ranked_axes, span
+from verifier.report.paths import draw_sample_runs, draw_witness, frame_view
+from verifier.report.regions import PIXELS, Limits, draw_regions, pixels, ranked_axes, span
+from verifier.report.starts import draw_initial, typical_start
 from verifier.result import Result
 
 _CLASSES = "#bbf7d0", "#fef9c3", "#fca5a5"
@@ -29,8 +31,8 @@ class Slice(NamedTuple):
     extent: tuple[float, float, float, float]
 
     @staticmethod
-    def of(shown: list[int], anchor: Floats, limits: Limits) -> "Slice":
-        return Slice(np.mean(pixels(shown, anchor, limits), axis=0), (*limits[0], *limits[1]))
+    def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> "Slice":
+        return Slice(np.mean(pixels(scenario, shown, anchor, limits), axis=0), (*limits[0], *limits[1]))
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> AxesImage:
         return axes.imshow(values.reshape(PIXELS, PIXELS).T, aspect="auto", origin="lower", extent=self.extent, **style)
@@ -55,7 +57,7 @@ def paint_classes(axes: Axes, result: Result, view: Slice, p: float) -> tuple[st
 
 
 def _paint_risk(axes: Axes, result: Result, view: Slice) -> tuple[str, list[Artist]]:
-    if not result.scenario.loop.noise:
+    if not result.scenario.loop.is_random:
         return paint_classes(axes, result, view, 0.0)
     floor = risk_floor(result)
     image = view.show(axes, np.maximum(result.risk_at(view.centres)[1], floor), cmap="YlOrRd", norm=LogNorm(floor, 1))
@@ -66,27 +68,27 @@ def _paint_risk(axes: Axes, result: Result, view: Slice) -> tuple[str, list[Arti
 def draw_plane(axes: Axes, result: Result, runs: Runs, paint: Painter | None = None) -> list[Artist]:
     """The sets and runs over a map, by default of the risk. Returns the legend's entries."""
     scenario = result.scenario
-    across, up = shown = sorted(ranked_axes(scenario)[:2])
-    anchor = np.array(result.finding.start or runs.states[0, 0])
+    shown = sorted(ranked_axes(scenario)[:2])
+    anchor = typical_start(result)
     limits = [span(scenario, runs.states[..., axis].ravel(), axis) for axis in shown]
 
     title, handles = "Sample runs", list[Artist]()
     if paint or has_map(result):
-        view = Slice.of(shown, anchor, limits)
+        view = Slice.of(scenario, shown, anchor, limits)
         title, handles = paint(view) if paint else _paint_risk(axes, result, view)
-    title += "\n(a slice through the worst start)" * (len(anchor) > 2)
+    title += slice_note(scenario)
     handles += draw_regions(axes, scenario, shown, anchor, limits)
     handles.append(draw_initial(axes, scenario, shown, anchor, limits))
-    for chosen, colour, label in ((~runs.failed, "#0f172a", "sample run"), (runs.failed, "#2563eb", "failed run")):
-        if chosen.any():
-            paths = runs.states[:, chosen]
-            axes.plot(paths[..., across], paths[..., up], color=colour, linewidth=0.7, alpha=0.6)
-            handles.append(Line2D([], [], color=colour, label=label))
-    if witness := result.witness:
-        handles += axes.plot(*witness.states[:, shown].T, "-X", markevery=[-1], color="#dc2626", lw=2, label="witness")
-    names = scenario.loop.states
-    axes.set(xlim=limits[0], ylim=limits[1], xlabel=names[across], ylabel=names[up], title=title)
+    handles += draw_sample_runs(axes, scenario, runs, shown, limits)
+    handles += draw_witness(axes, scenario, result.witness, shown, limits)
+    frame_view(axes, scenario, shown, limits)
+    axes.set_title(title)
     return handles
+
+
+def slice_note(scenario: Scenario) -> str:
+    start = "a likely start" if scenario.initial.noise else "the worst start"
+    return f"\n(a slice through {start})" * (len(scenario.loop.states) > 2)
 
 
 def has_map(result: Result) -> bool:

@@ -7,23 +7,27 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
+from closedloop.discrete import nearest_listed
 from closedloop.initial import START
 from closedloop.scenario import Scenario
+from closedloop.seams import wrap_near
 from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed
 
 Limits = Sequence[tuple[float, float]]
 
 PIXELS = 200
-_INITIAL = "#0891b2"
 _STYLES = {"avoid": ("#475569", 0.8), "stay": ("#7c3aed", 0.0), "reach": ("#16a34a", 0.4)}
 
 
 def ranked_axes(scenario: Scenario) -> list[int]:
-    """The states, from the one that the property's sets mention most; in their own order on a tie."""
+    """The states, from the one that the property's sets mention most; in their own order on a tie.
+
+    Discrete states come last, as they fill no plane.
+    """
     size = len(scenario.loop.states)
     mentions = np.zeros(size + 1)
     for part in scenario.property.parts():
@@ -31,26 +35,42 @@ def ranked_axes(scenario: Scenario) -> list[int]:
             mentions[:size] += np.isfinite(part.low) | np.isfinite(part.high)
         else:
             mentions[list(part.graph.used_inputs if isinstance(part, Inequality) else getattr(part, "axes", ()))] += 1
+    mentions[list(scenario.loop.discrete)] = -1
     return np.argsort(-mentions[:size], kind="stable").tolist()
 
 
 def span(scenario: Scenario, values: Floats, axis: int, use_domain: bool = True) -> tuple[float, float]:
     """The domain or else room for `values`, and for the faces of the property's boxes that are near them."""
     domain = scenario.domain
+    if listed := scenario.loop.discrete.get(axis):
+        return 1.5 * listed[0] - 0.5 * listed[1], 1.5 * listed[-1] - 0.5 * listed[-2]
     if use_domain and domain and np.isfinite(domain.high[axis] - domain.low[axis]):
         return domain.low[axis], domain.high[axis]
     values = np.clip(values[np.isfinite(values)], -1e100, 1e100)
     boxes = (part for part in scenario.property.parts() if isinstance(part, Box) and axis < len(part.low))
     faces = np.array([end[axis] for box in boxes for end in (box.low, box.high)])
+    if circle := scenario.loop.periodic.get(axis):  # the view may lie across the seam
+        mean = np.angle(np.exp(2j * np.pi * values / circle.period).sum(keepdims=True)) * circle.period / (2 * np.pi)
+        middle = wrap_near({0: circle}, mean, scenario.initial.parts[0].low[[axis]])
+        values, faces = (wrap_near({0: circle}, ends[:, None], middle)[:, 0] for ends in (values, faces))
     values = np.r_[values, faces[np.abs(faces - values.mean()) <= 5 * (np.ptp(values) or 1)]]
     margin = 0.08 * np.ptp(values) or 1.0
+    if circle and np.ptp(values) + 2 * margin > circle.period:
+        return circle.low, circle.high
     return values.min() - margin, values.max() + margin
 
 
-def pixels(shown: Sequence[int], anchor: Floats, limits: Limits) -> tuple[Floats, Floats]:
+def pixels(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> tuple[Floats, Floats]:
     """The corners of the slice's pixels, which have the anchor's other coordinates."""
     low, high = np.tile(anchor, (2, PIXELS**2, 1))
     low[:, shown], high[:, shown] = Boxes.grid([np.linspace(*ends, PIXELS + 1) for ends in limits]).corners()
+    return _listed(scenario, low, high)
+
+
+def _listed(scenario: Scenario, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """On a discrete axis, a pixel shows the nearest value."""
+    for axis, values in scenario.loop.discrete.items():
+        low[:, axis] = high[:, axis] = nearest_listed(values, low[:, axis])
     return low, high
 
 
@@ -58,11 +78,11 @@ def draw_regions(
     axes: Axes, scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits, time: Fraction = START
 ) -> list[Artist]:
     """Draw the property's sets at `time`, and timed ones in each of their windows. Returns the legend's entries."""
-    boxes, handles = Boxes.between(*pixels(shown, anchor, limits)), []
+    boxes, handles = Boxes.between(*pixels(scenario, shown, anchor, limits)), []
     for label, region in _regions(scenario):
         times = {min(max(time, part.start), part.end) for part in region.walk() if isinstance(part, Timed)} or {time}
         covers = [np.broadcast_to(~region.classify(boxes, moment)[1], boxes.shape) for moment in sorted(times)]
-        handles += _outline(axes, covers, limits, label)
+        handles += outline(axes, covers, limits, label)
     return handles
 
 
@@ -78,25 +98,13 @@ def draw_regions_in_time(axes: Axes, scenario: Scenario, axis: int, run: Floats,
             time = next((edge for edge in windows if start <= edge <= end), Fraction(middle))
             low, high = np.tile(run[np.abs(run[:, -1] - float(time)).argmin(), :-1], (2, PIXELS, 1))
             low[:, axis], high[:, axis] = levels[:-1], levels[1:]
-            columns.append(np.broadcast_to(~region.classify(Boxes.between(low, high), time)[1], PIXELS))
+            boxes = Boxes.between(*_listed(scenario, low, high))
+            columns.append(np.broadcast_to(~region.classify(boxes, time)[1], PIXELS))
         if label == "stay":  # what is forbidden is easier to see than the edge of what is allowed
-            handles += _outline(axes, [~np.ravel(columns)], limits, "outside stay", (_STYLES[label][0], 0.25))
+            handles += outline(axes, [~np.ravel(columns)], limits, "outside stay", (_STYLES[label][0], 0.25))
         else:
-            handles += _outline(axes, [np.ravel(columns)], limits, label)
+            handles += outline(axes, [np.ravel(columns)], limits, label)
     return handles
-
-
-def draw_initial(axes: Axes, scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> Artist:
-    style = {"facecolor": (_INITIAL, 0.3), "edgecolor": _INITIAL}
-    for part in scenario.initial.parts:
-        if part.is_shaped:
-            boxes = Boxes.between(*pixels(shown, anchor, limits))
-            cover = np.broadcast_to(~part.region.classify(boxes, START)[1], boxes.shape)
-            _outline(axes, [cover], limits, "initial", (_INITIAL, 0.3))
-        else:
-            (x, y), (width, height) = part.low[shown], (part.high - part.low)[shown]
-            axes.add_patch(Rectangle((x, y), width, height, lw=1.5, zorder=3, **style))  # type: ignore[arg-type]
-    return Patch(label="initial", **style)  # type: ignore[arg-type]
 
 
 def _regions(scenario: Scenario) -> Iterator[tuple[str, Region]]:
@@ -106,7 +114,7 @@ def _regions(scenario: Scenario) -> Iterator[tuple[str, Region]]:
     )
 
 
-def _outline(
+def outline(
     axes: Axes, covers: list[Bools], limits: Limits, label: str, style: tuple[str, float] | None = None
 ) -> list[Artist]:
     colour, fill = style or _STYLES[label]

@@ -9,17 +9,20 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, suggest
+from closedloop.scenario import Loop
+from closedloop.seams import wrap_near
 from closedloop.simulate import Runs
 from verifier.report.frame import new_figure, sample_runs
-from verifier.report.regions import draw_initial, draw_regions, draw_regions_in_time, ranked_axes, span
+from verifier.report.paths import columns, draw_sample_runs, draw_witness, frame_view
+from verifier.report.regions import Limits, draw_regions, draw_regions_in_time, ranked_axes, span
+from verifier.report.starts import draw_initial
 from verifier.result import Result
 
-_TUBE, _WITNESS, _RUN = "#fdba74", "#dc2626", "#0f172a"
+_TUBE = "#fdba74"
 
 
 def draw_runs(result: Result, views: Sequence[Sequence[str]] | None = None) -> Figure:
@@ -65,26 +68,15 @@ def _draw_view(axes: Axes, result: Result, runs: Runs, view: Sequence[str]) -> l
     scenario, witness = result.scenario, result.witness
     size = len(scenario.loop.states)
     shown = [[*scenario.loop.states, "t"].index(name) for name in view]  # the time is one more column
-    paths = np.dstack([runs.states, np.broadcast_to(runs.times[:, None], runs.states.shape[:2])])
+    paths = columns(runs)
     lead = np.column_stack([witness.states, witness.times]) if witness else paths[:, runs.clearance.argmin()]
     lead = lead[np.isfinite(lead).all(axis=1)]
-    handles: list[Artist] = []
-    seen: Floats = np.vstack([paths.reshape(-1, size + 1), lead])
-
-    if tube := getattr(result, "tube", None):
-        low, high = np.column_stack([tube.low, tube.times[:-1]]), np.column_stack([tube.high, tube.times[1:]])
-        if not scenario.loop.continuous:
-            low[:, -1], high[:, -1] = low[:, -1] - 0.3, high[:, -1] - 0.7
-        low, high = (corner[(low <= high).all(axis=1)] for corner in (low, high))
-        (x0, y0), (x1, y1) = low[:, shown].T, high[:, shown].T
-        boxes = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).transpose(2, 0, 1)
-        edge = _TUBE if scenario.loop.continuous else "#ea580c"
-        boxes = boxes[::-1]  # later boxes tend to be larger
-        axes.add_collection(PolyCollection(list(boxes), facecolors=_TUBE, edgecolors=edge, linewidths=0.5, zorder=0.5))
+    tube = _tube(result)
+    seen: Floats = np.vstack([paths.reshape(-1, size + 1), lead, *tube])
+    limits, handles = [span(scenario, seen[:, axis], axis, use_domain=False) for axis in shown], list[Artist]()
+    if tube.size:
+        _draw_boxes(axes, scenario.loop, tube, shown, limits)
         handles.append(Patch(color=_TUBE, label="tube" if result.verdict == "safe" else "tube of the proved starts"))
-        seen = np.vstack([seen, low, high])
-
-    limits = [span(scenario, seen[:, axis], axis, use_domain=False) for axis in shown]
     if view[0] == "t":
         limits[0] = seen[:, size][np.isfinite(seen[:, size])].min(), max(np.nanmax(seen[:, size]), 1e-9)
         handles += draw_regions_in_time(axes, scenario, shown[1], lead, limits)
@@ -97,14 +89,31 @@ def _draw_view(axes: Axes, result: Result, runs: Runs, view: Sequence[str]) -> l
         anchor = lead[-1] if witness else lead[np.argmin(margins) * (len(lead) // 100 + 1)]
         handles += draw_regions(axes, scenario, shown, anchor[:size], limits, Fraction(anchor[size]))
         handles.append(draw_initial(axes, scenario, shown, lead[0, :size], limits))
-    axes.plot(paths[..., shown[0]], paths[..., shown[1]], color=_RUN, linewidth=0.6, alpha=0.5)
-    handles.append(Line2D([], [], color=_RUN, label="sample run"))
-    if witness:
-        handles += axes.plot(
-            *lead[:, shown].T, "-X", markevery=[-1], color=_WITNESS, lw=2, ms=9, zorder=4, label="witness"
-        )
-    time = "time" if scenario.loop.continuous else "step"
-    axes.set(xlim=limits[0], ylim=limits[1], xlabel=time if view[0] == "t" else view[0], ylabel=view[1])
+    handles += draw_sample_runs(axes, scenario, runs, shown, limits)
+    handles += draw_witness(axes, scenario, witness, shown, limits)
+    frame_view(axes, scenario, shown, limits)
     if size > 2 - (view[0] == "t"):
         axes.set_title(f"Sets are cut through the {'witness' if witness else 'nearest run'}", fontsize="medium")
     return handles
+
+
+def _tube(result: Result) -> Floats:
+    """The (2, boxes, states + 1) corners of the tube's boxes, if there is one."""
+    if not (tube := getattr(result, "tube", None)):
+        return np.empty((2, 0, len(result.scenario.loop.states) + 1))
+    low, high = np.column_stack([tube.low, tube.times[:-1]]), np.column_stack([tube.high, tube.times[1:]])
+    if not result.scenario.loop.continuous:
+        low[:, -1], high[:, -1] = low[:, -1] - 0.3, high[:, -1] - 0.7
+    return np.stack([low, high])[:, (low <= high).all(axis=1)]
+
+
+def _draw_boxes(axes: Axes, loop: Loop, corners: Floats, shown: Sequence[int], limits: Limits) -> None:
+    corners = corners[:, ::-1, shown]  # later boxes tend to be larger
+    for place, axis in enumerate(shown):
+        if circle := loop.periodic.get(axis):
+            corners = corners + wrap_near({place: circle}, corners[0], np.mean(limits, axis=1)) - corners[0]
+            corners = np.hstack([corners, corners - circle.period * np.eye(2)[place]])
+    (x0, y0), (x1, y1) = corners.swapaxes(1, 2)
+    boxes = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).transpose(2, 0, 1)
+    edge = _TUBE if loop.continuous else "#ea580c"
+    axes.add_collection(PolyCollection(list(boxes), facecolors=_TUBE, edgecolors=edge, linewidths=0.5, zorder=0.5))

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import permutations
 
+import numpy as np
+
 from closedloop.errors import ScenarioError
 from closedloop.method import Claim
 from closedloop.montecarlo import binomial_interval
@@ -32,8 +34,12 @@ def conflicts(rows: Sequence[Row]) -> Iterator[str]:
 
 def _lower_from_the_same_start(proof: Result, runs: Result) -> float:
     """A simulation's upper end is about its own start and disturbance, which may not be the worst."""
-    loop = runs.scenario.loop
-    if loop.noise and not loop.disturbance and not runs.scenario.property.unbounded and runs.finding.start:
-        with suppress(ScenarioError):
-            return float(proof.risk_at([runs.finding.start])[0][0])
+    scenario, start = runs.scenario, runs.finding.start
+    if not scenario.is_random or scenario.loop.disturbance or scenario.property.unbounded or not start:
+        return 0.0
+    if scenario.initial.noise:  # `risk_at` is not about the average
+        is_only = all(np.array_equal([part.low, part.high], [start, start]) for part in scenario.initial.parts)
+        return proof.risk.lower if is_only else 0.0
+    with suppress(ScenarioError):
+        return float(proof.risk_at([start])[0][0])
     return 0.0

@@ -7,13 +7,14 @@ from typing import Any
 
 from closedloop.errors import ScenarioError
 from closedloop.method import Method, Progress, share_setting
+from closedloop.noise import Discrete
 from verifier.cluster import Scheduler
 from verifier.scenario import Scenario
 from verifier.study.comparison import Comparison
 from verifier.study.jobs import Runner, Source, scenario_of
 from verifier.study.row import Row
 from verifier.study.sweeps import point_job
-from verifier.variants import changed, entries_of
+from verifier.variants import by_vector, changed, entries_of
 
 _FARTHEST = 4.0**8
 
@@ -47,12 +48,9 @@ def margin(
     command: str = "",
 ) -> Margin:
     """Scale the `noise`, the `disturbance` or both about 0, and find where the verdict changes, within `tolerance`."""
-    runner, base, tolerance = (
-        Runner(timeout, out, scheduler, progress),
-        scenario_of(scenario),
-        share_setting("tolerance", tolerance),
-    )
-    sections = [name for name in ("noise", "disturbance") if getattr(base.loop, name) and of in (None, name)]
+    runner, base = Runner(timeout, out, scheduler, progress), scenario_of(scenario)
+    tolerance = share_setting("tolerance", tolerance)
+    sections = {name: entries for name, entries in _scalable(base).items() if entries and of in (None, name)}
     if not sections:
         raise ScenarioError(
             f"{base.name} has no {of or 'noise or disturbance'} to scale. Add one, or choose the other."
@@ -103,7 +101,19 @@ def _next_scales(rows: list[Row], tolerance: float) -> list[float]:
     )
 
 
-def _scaled(scenario: Scenario, sections: list[str], scale: float) -> Scenario:
+def _scalable(scenario: Scenario) -> dict[str, dict[str, Any]]:
+    """The entries of both sections, but for flags and indices: variables whose `values` are among 0, 1, 2, ..."""
+    data, loop = entries_of(scenario), scenario.loop
+    flags = by_vector(
+        name
+        for name in loop.noise_variables
+        if isinstance(noise := loop.noise[name], Discrete) and all(x >= 0 and x.is_integer() for x in noise.values)
+    )
+    noisy = {name: entry for name, entry in data["noise"].items() if name not in flags} if loop.noise else {}
+    return {"noise": noisy, "disturbance": data.get("disturbance", {})}
+
+
+def _scaled(scenario: Scenario, sections: dict[str, dict[str, Any]], scale: float) -> Scenario:
     def times(entry: Any, factor: str) -> Any:
         if isinstance(entry, dict):
             factors = {"weights": "1", "cov": f"{scale}**2"}
@@ -111,7 +121,6 @@ def _scaled(scenario: Scenario, sections: list[str], scale: float) -> Scenario:
         return [times(item, factor) for item in entry] if isinstance(entry, list) else f"{factor}*({entry})"
 
     data = entries_of(scenario)
-    return changed(
-        scenario,
-        {section: {name: times(entry, str(scale)) for name, entry in data[section].items()} for section in sections},
-    )
+    for section, entries in sections.items():
+        data[section] |= {name: times(entry, str(scale)) for name, entry in entries.items()}
+    return changed(scenario, {section: data[section] for section in sections})

@@ -3,19 +3,20 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from closedloop.errors import ScenarioError, suggest
 from closedloop.method import Method, Progress
-from closedloop.noise import Correlated, Gaussian, Noise
+from closedloop.noise import usual_range
 from verifier.cluster import Scheduler
 from verifier.methods import NAMES, make_method
 from verifier.scenario import Scenario
 from verifier.study.comparison import Comparison
 from verifier.study.jobs import Job, Runner, Source, scenario_of
 from verifier.study.row import Row
-from verifier.variants import changed
+from verifier.variants import changed, range_entries
 
 _SLIDES = {"caps": "faces", "refine": False, "tolerance": None, "max_cells": 1024}
 _VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -52,10 +53,10 @@ def compare(
     jobs: list[Job] = []
     for scenario in map(scenario_of, [scenarios] if isinstance(scenarios, Scenario | str | os.PathLike) else scenarios):
         jobs += _jobs(scenario, [methods] if isinstance(methods, Method | str) else methods or _EVERY, "")
-        if not methods and sigmas and scenario.loop.is_random:
-            jobs += _jobs(
-                _cut_noise(scenario, sigmas), _WORST_CASE, f"noise cut at {sigmas:g}σ and chosen by an adversary"
-            )
+        if not methods and sigmas and scenario.loop.is_random and not scenario.initial.noise:
+            variation = f"noise cut at {sigmas:g}σ and chosen by an adversary"
+            with suppress(ScenarioError):  # some states take noise but no disturbance
+                jobs += _jobs(_cut_noise(scenario, sigmas), _WORST_CASE, variation)
     if not jobs:
         raise ScenarioError("there is nothing to compare. Give one or more scenarios.")
     comparison = Comparison(runner.run(jobs), command)
@@ -84,20 +85,10 @@ def _jobs(scenario: Scenario, methods: Iterable[Method | str], variation: str) -
 def _cut_noise(scenario: Scenario, sigmas: float) -> Scenario:
     """The noise as a disturbance. On a `rate` plant, a period's jump is spread over the period."""
     loop = scenario.loop
-    ranges = {name: list(ends) for name, ends in loop.disturbance.items()}
+    ranges = dict(loop.disturbance)
     for name, noise in loop.noise.items():
         scale = float(loop.period or 1) if name in loop.states else 1.0
-        ranges[name] = [
-            old + new / scale for old, new in zip(ranges.get(name, (0, 0)), _ends(name, noise, sigmas), strict=True)
-        ]
+        (low, high), (least, most) = ranges.get(name, (0, 0)), usual_range(name, noise, sigmas)
+        ranges[name] = low + least / scale, high + most / scale
     name = f"{scenario.name} with its noise cut at {sigmas:g}σ"
-    return changed(scenario, {"name": name, "noise": None, "disturbance": ranges})
-
-
-def _ends(name: str, noise: Noise, sigmas: float) -> tuple[float, float]:
-    if isinstance(noise, Correlated):
-        index = noise.names.index(name)
-        noise = Gaussian(math.sqrt(noise.covariance[index][index]))
-    if isinstance(noise, Gaussian):
-        return -sigmas * noise.std, sigmas * noise.std
-    return noise.ends
+    return changed(scenario, {"name": name, "noise": None, "disturbance": range_entries(ranges, loop.states)})

@@ -42,6 +42,11 @@ def sweep(
     runner, base = Runner(timeout, out, scheduler, progress), scenario_of(scenario)
     axes = {key: [_plain(value) for value in choices] for key, choices in (values or {}).items()}
     if checkpoints is not None:
+        if "controller" not in base.networks:
+            raise ScenarioError(
+                "checkpoints stand in for a controller's one network. For one of a list, vary "
+                "`controller.network.0.file`."
+            )
         axes = {"controller.network.file": _checkpoints(Path(checkpoints)), **axes}
     if not axes or not 0 < math.prod(map(len, axes.values())) <= MAX_POINTS:
         raise ScenarioError(f"a sweep has from 1 to {MAX_POINTS:,} points. Give values to vary, or checkpoints.")
@@ -66,13 +71,9 @@ def point_job(scenario: Scenario, method: Method | str | None, values: Mapping[s
 
 
 def _plain(value: Any) -> Any:
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else value.tolist()
-        if isinstance(value, np.generic | np.ndarray)
-        else value
-    )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _checkpoints(folder: Path) -> list[str]:
