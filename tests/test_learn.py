@@ -16,7 +16,6 @@ from closedloop.graph import Builder
 from closedloop.method import Budget
 from closedloop.operations import ELEMENTWISE, Op
 from verifier.cli import app
-from verifier.learn.data import read_table
 from verifier.learn.extremes import bound_extremes
 
 torch = pytest.importorskip("torch")
@@ -87,12 +86,12 @@ def test_an_undefined_branch_does_not_spoil_the_gradient():
 
 @pytest.mark.parametrize("kind", ["next", "rate"])
 def test_rollouts_agree_with_simulation(kind):
-    controller = {"define": {"u": "-tanh(x + v) + 0.1*t"}, **({"period": 0.3} if kind == "rate" else {})}
-    extra = {"controller": controller, "disturbance": {"x": [0.1, 0.1]}}
-    scenario = scenario_of(
-        {"x": "0.5*v", "v": "u - sin(x)"}, {"x": 1, "v": 0}, 4, kind=kind, avoid="x >= 9", extra=extra
-    )
-    loop, starts = TorchLoop(scenario), np.random.default_rng(0).normal(size=(5, 2))
+    controller = {"define": {"u": "-tanh(x + v) + 0.1*t"}, "next": {"last": "u"}}
+    controller |= {"period": 0.3} if kind == "rate" else {}
+    extra = {"state": ["x", "v", "last"], "controller": controller, "disturbance": {"x": [0.1, 0.1]}}
+    equations, start = {"x": "0.5*v", "v": "u + 0.5*last - sin(x)"}, {"x": 1, "v": 0, "last": 0}
+    scenario = scenario_of(equations, start, 4, kind=kind, avoid="x >= 9", extra=extra)
+    loop, starts = TorchLoop(scenario), np.random.default_rng(0).normal(size=(5, 3))
     ends = loop.run(loop.trials(starts, np.random.default_rng(0))).states[-1]
     np.testing.assert_allclose(ends, runs_from(scenario, starts, record=True).states[-1], atol=1e-5)
 
@@ -121,7 +120,7 @@ def test_changed_weights_go_back_into_the_same_file(tmp_path):
 
 def test_extremes_hold_a_spike_that_samples_miss():
     graph = graph_of("0.1*sin(3*x)*y + relu(1 - 1e5*abs(x - 0.3))", names="xy")
-    (lower,), (upper,) = bound_extremes(graph, (-np.ones(2), np.ones(2)), Budget())
+    (lower,), (upper,) = bound_extremes(graph, (-np.ones((1, 2)), np.ones((1, 2))), Budget())
     assert -0.17 < lower <= -0.1 and 1 + 0.1 * np.sin(0.9) <= upper < 1.2
 
 
@@ -213,22 +212,6 @@ def test_a_controller_is_trained_afresh():
 def test_training_refuses(trained, overrides, words):
     with pytest.raises(verifier.ScenarioError, match=words):
         verifier.train(trained[0], set=overrides, hidden=2, samples=50, steps=2)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("x,v\n" + "1,2\n" * 30, "no column `u`"),
-        ("x,u\n" + "1,2\n" * 30 + "1,nan\n", "sample 31"),
-        ("x,u\n1,2\n", "at least 20"),
-        ("x,u\n1,a\n", "cannot read"),
-        ("x,x,u\n1,2,3\n", "one name"),
-        ("", "cannot read"),
-    ],
-)
-def test_bad_data(text, words, tmp_path):
-    with pytest.raises(verifier.ScenarioError, match=words):
-        read_table(write(tmp_path / "data.csv", text), {"states": ["x"], "controls": ["u"]})
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ from closedloop.graph import Builder, Graph
 from closedloop.initial import START
 from closedloop.network import Network
 from closedloop.operations import Op
+from closedloop.simulate import sample_starts
 from verifier.learn.data import Data, read_table
+from verifier.read.schema import NetworkSection
 from verifier.scenario import Scenario
 from verifier.variants import entries_of
 
@@ -23,8 +25,7 @@ class Anchors:
 
     @staticmethod
     def of_data(scenario: Scenario, data: Data) -> "Anchors":
-        names = entries_of(scenario)["controller"]["network"]["outputs"]
-        states, outputs = read_table(data, {"states": scenario.loop.states, "controls": names})
+        states, outputs = read_table(data, {"states": scenario.loop.states, "controls": output_names(scenario)})
         inputs = evaluate(sensors_of(scenario), at_rest(scenario, states))
         if not np.isfinite(inputs).all():
             raise ScenarioError("the network's inputs are undefined at some of the data's states. Remove those.")
@@ -40,6 +41,13 @@ class Anchors:
 
     def rms(self, network: Network) -> float:
         return float(np.sqrt(np.mean((network(self.inputs) - self.outputs) ** 2)))
+
+
+def output_names(scenario: Scenario) -> list[str]:
+    """Of each element that the controller's network gives."""
+    outputs = NetworkSection.model_validate(entries_of(scenario)["controller"]["network"]).outputs
+    sized = [(outputs, scenario.networks["controller"].outputs)] if isinstance(outputs, str) else outputs
+    return [f"{name}[{index}]" if size > 1 else name for name, size in sized for index in range(size)]
 
 
 def sensors_of(scenario: Scenario) -> Graph:
@@ -61,10 +69,19 @@ def at_rest(scenario: Scenario, states: Floats) -> Floats:
     return np.hstack([states, np.tile(rest, (len(states), 1))])
 
 
+def domain_states(scenario: Scenario, count: int, generator: np.random.Generator) -> Floats:
+    """From all over the domain, if it is bounded, and else from the initial set."""
+    if not (domain := scenario.domain) or not domain.is_bounded:
+        return sample_starts(scenario, count, generator)
+    states = generator.uniform(domain.low, domain.high, (count, len(domain.low)))
+    for axis, values in scenario.loop.discrete.items():
+        states[:, axis] = generator.choice(values, count)
+    return states
+
+
 def domain_points(scenario: Scenario, count: int) -> Floats:
-    """The loop's inputs at up to `count` states of a bounded domain that do not fail."""
-    domain, states = scenario.domain, np.empty((0, len(scenario.loop.states)))
-    if domain and domain.is_bounded:
-        states = np.random.default_rng(0).uniform(domain.low, domain.high, (4 * count, len(domain.low)))
-        states = states[~scenario.property.judge(states, START)[0]][:count]
-    return at_rest(scenario, states if len(states) else scenario.initial.sample(count, np.random.default_rng(0)))
+    """The loop's inputs at up to `count` such states that do not fail."""
+    generator = np.random.default_rng(0)
+    states = domain_states(scenario, 4 * count, generator)
+    states = states[~scenario.property.judge(states, START)[0]][:count]
+    return at_rest(scenario, states if len(states) else sample_starts(scenario, count, generator))

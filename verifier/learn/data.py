@@ -1,34 +1,33 @@
 """Tables of samples: CSV with a header, NPZ, or a mapping of arrays."""
 
-import csv
 import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, shorten
+from verifier.learn.spreadsheet import read_columns
 from verifier.read.files import read_file
 
 Data = str | os.PathLike[str] | Mapping[str, ArrayLike]
 
-_MAX_BYTES, _FEWEST = 512 << 20, 20
+_MAX_BYTES, _FEWEST = 256 << 20, 20
 
 
 def read_table(data: Data, groups: Mapping[str, Sequence[str]]) -> list[Floats]:
     """An (n, columns) array for each group, from its columns by name or from one matrix with the group's name."""
     origin = "the data" if isinstance(data, Mapping) else str(data)
-    table = data if isinstance(data, Mapping) else _read(Path(data))
+    needed = [name for names in groups.values() for name in names]
+    table = data if isinstance(data, Mapping) else _read(Path(data), [*needed, *groups])
     arrays: list[Floats] = []
     for group, names in groups.items():
         missing = [name for name in names if name not in table]
         if missing and group not in table:
-            needed = ", ".join(name for names in groups.values() for name in names)
-            raise ScenarioError(f"{origin} has no column `{missing[0]}`. It needs these: {needed}.")
+            raise ScenarioError(f"{origin} has no column `{missing[0]}`. It needs these: {', '.join(needed)}.")
         try:
             array = np.array(table[group] if missing else np.transpose([table[name] for name in names]), np.float64)
         except (TypeError, ValueError):
@@ -45,22 +44,17 @@ def read_table(data: Data, groups: Mapping[str, Sequence[str]]) -> list[Floats]:
     return arrays
 
 
-def _read(path: Path) -> Mapping[str, ArrayLike]:
+def _read(path: Path, wanted: Sequence[str]) -> Mapping[str, ArrayLike]:
     content = read_file(path, _MAX_BYTES)
+    if not content.startswith(b"PK"):
+        return read_columns(content, wanted, str(path))
     try:
-        if content.startswith(b"PK"):
-            with np.load(io.BytesIO(content), allow_pickle=False) as stored:
-                return dict(stored)
-        header, _, body = content.decode("utf-8-sig").partition("\n")
-        names = [name.strip() for name in next(csv.reader([header]))]
-        if not body.strip():
-            raise ValueError("it has no samples")
-        if len(set(names)) < len(names):
-            raise ValueError("two columns have one name")
-        rows = np.loadtxt(io.StringIO(body), delimiter=",", quotechar='"', ndmin=2)
-        if rows.shape[1] != len(names):
-            raise ValueError(f"the header has {len(names)} names, and the rows have {rows.shape[1]} numbers")
-        return dict(zip(names, rows.T, strict=True))
-    except (ValueError, BadZipFile, csv.Error) as error:
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            if not all(member.filename.endswith(".npy") for member in stored.zip.infolist()):
+                raise ValueError("it is a workbook or another kind of archive")
+            if sum(member.file_size for member in stored.zip.infolist()) > _MAX_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {_MAX_BYTES >> 20} MB")
+            return {name: stored[name] for name in wanted if name in stored}
+    except Exception as error:  # a damaged archive raises many kinds
         advice = "Give an NPZ file of numbers, or a CSV file with a header."
         raise ScenarioError(f"cannot read {path}: {shorten(error, 120).rstrip('.')}. {advice}") from None

@@ -12,10 +12,11 @@ from closedloop.boxes import Boxes
 from closedloop.initial import START
 from closedloop.method import Budget
 from closedloop.noise import Gaussian, Uniform, support
-from closedloop.scenario import Scenario
+from verifier.learn.anchors import domain_states
 from verifier.learn.distances import distances, linearised
 from verifier.learn.interpreter import Bindings
 from verifier.learn.rollout import TorchLoop, Trials
+from verifier.scenario import Scenario
 
 _POOL, _KEPT, _CELL = 8192, 384, 0.08
 
@@ -33,18 +34,15 @@ class Escapes:
 
     def refresh(self, scenario: Scenario, visited: Floats | None, unit: float, budget: Budget) -> None:
         """Find the worst cells, for the loop as it is now, around the `visited` states or all over the domain."""
-        loop, question, generator, domain = scenario.loop, scenario.property, self._generator, scenario.domain
+        loop, question, generator = scenario.loop, scenario.property, self._generator
         if loop.uses_time or question.uses_time:  # a cell is then safe or not only at a given time
             return
         count = _POOL // 32 if loop.continuous else _POOL
-        if visited is None and domain and domain.is_bounded:
-            centres = generator.uniform(domain.low, domain.high, (count, len(loop.states)))
-            radius = np.full(len(loop.states), _CELL * unit)
-        else:
-            centres = generator.choice(
-                scenario.initial.sample(count, generator) if visited is None else visited, count // 4
-            )
-            radius = _CELL * np.minimum(unit, centres.std(axis=0))
+        centres = (
+            domain_states(scenario, count, generator) if visited is None else generator.choice(visited, count // 4)
+        )
+        radius = _CELL * np.minimum(unit, centres.std(axis=0))
+        radius[list(loop.discrete)] = 0.0
         fates = question.fates(Boxes.between(centres - radius, centres + radius), START)
         centres = centres[np.broadcast_to(~fates.may_fail & ~fates.may_arrive, len(centres))]
         # Unbounded noise is left to the runs.

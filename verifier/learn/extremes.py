@@ -11,15 +11,16 @@ from closedloop.zonotope import Corners
 _SLACK, _MOST_ENCLOSURES, _BATCH = 0.05, 3_000_000, 8192
 
 
-def bound_extremes(graph: Graph, box: Corners, budget: Budget) -> Corners:
-    """Lower and upper bounds on each output. They hold however early the splitting stops.
+def bound_extremes(graph: Graph, boxes: Corners, budget: Budget) -> Corners:
+    """Lower and upper bounds on each output, over (n, inputs) boxes of one size.
 
-    It aims at bounds within a twentieth of the range that points are seen to span.
+    They hold however early the splitting stops. It aims to be within a twentieth of the range that points span.
     """
-    low, high = box[0][None], box[1][None]
-    axes = [axis for axis in sorted(graph.used_inputs) if box[1][axis] > box[0][axis]]
+    low, high = boxes
+    size, owners = high[0] - low[0], np.arange(4096) % len(low)
+    axes = [axis for axis in sorted(graph.used_inputs) if size[axis]]
     lower, upper = enclose(graph, low, high)
-    seen = evaluate(graph, np.random.default_rng(0).uniform(*box, (4096, graph.inputs)))
+    seen = evaluate(graph, np.random.default_rng(0).uniform(low[owners], high[owners]))
     least, most, work = seen.min(axis=0), seen.max(axis=0), 0
     while axes and work < _MOST_ENCLOSURES and np.isfinite(most - least).all():
         budget.report("bounding the model's error", work / _MOST_ENCLOSURES)
@@ -36,7 +37,7 @@ def bound_extremes(graph: Graph, box: Corners, budget: Budget) -> Corners:
         under, over = (ends.reshape(*lows.shape[:3], -1) for ends in bounds)
         widths = np.minimum((over - under) / span, 1e100).sum(axis=(1, 3))
         # Where no cut helps yet, the longest side goes first.
-        sides = ((high - low)[worst][:, axes] / (box[1] - box[0])[axes]).T
+        sides = ((high - low)[worst][:, axes] / size[axes]).T
         best, rows = (widths * (1 - 0.02 * sides / sides.max(axis=0))).argmin(axis=0), np.arange(len(worst))
         low, high, lower, upper = (
             np.vstack([np.delete(old, worst, axis=0), new[best, 0, rows], new[best, 1, rows]])

@@ -7,6 +7,7 @@ from torch import Tensor
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError
 from closedloop.method import Budget
+from closedloop.simulate import sample_starts
 from verifier.learn.common import CONTROLLER
 from verifier.learn.descent import descend, one_thread
 from verifier.learn.interpreter import TorchGraph
@@ -25,7 +26,7 @@ def train_policy(
     loop, reward = TorchLoop(scenario), TorchGraph(scenario.loop.reward)
     loop.check_memory(_RUNS)
     weights = Weights(scenario.files[CONTROLLER], scenario.networks["controller"].graph, least_size=0.5)
-    starts, curve = scenario.initial.sample(4096, generator), []
+    starts, curve = sample_starts(scenario, 4096, generator), []
 
     def loss(step: int) -> Tensor:
         trials, bindings = loop.trials(generator.choice(starts, _RUNS), generator), weights.bindings()

@@ -5,22 +5,21 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from closedloop.errors import ScenarioError, UnsupportedError, shorten
+from closedloop.errors import ScenarioError, UnsupportedError
 from closedloop.method import Budget, Claim, OutOfTime, Progress, whole_setting
-from closedloop.simulate import simulate, switching_disturbances
+from closedloop.simulate import sample_starts, simulate, switching_disturbances
 from verifier import __version__
 from verifier.folders import Summary, write_files, write_folder
 from verifier.learn.common import check_output, require_torch
 from verifier.learn.data import Data
 from verifier.result import Result
 from verifier.scenario import Scenario, load
-from verifier.solve import verify
+from verifier.solve import check_timeout, verify
 from verifier.verdict import Verdict, decide
 
 SUMMARY = "repair.json"
@@ -100,8 +99,7 @@ def repair(
     rounds, steps, seed = (
         whole_setting(*given) for given in (("rounds", rounds, 1), ("steps", steps, 1), ("seed", seed, 0))
     )
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise ScenarioError(f"the timeout must be a number of seconds above 0, but is `{shorten(timeout)}`.")
+    check_timeout(timeout)
     check_output(out, SUMMARY, scenario)
     judge, budget = _Judge(timeout, progress), Budget(timeout, progress)
     retrainer = Retrainer(scenario, data, np.random.default_rng(seed))
@@ -140,6 +138,8 @@ def _checked(source: object) -> Scenario:
     if not isinstance(scenario, Scenario):
         raise ScenarioError("`repair` takes a scenario or the path of its file.")
     place = scenario.places[""]
+    if "controller-1" in scenario.networks:
+        raise UnsupportedError("repair changes one network, and the controller has a list. Repair each alone.", place)
     if "controller" not in scenario.networks or scenario.loop.control:
         raise UnsupportedError("repair needs a controller's `network`, and no free `control`. Use `train`.", place)
     if scenario.property.max_risk is None:
@@ -157,13 +157,13 @@ class _Judge:
 
     def _verify(self, scenario: Scenario, seconds: float) -> Result:
         seconds = max(min(seconds, self._deadline - time.monotonic()), 0.0)
-        wants_set = scenario.property.unbounded and not scenario.loop.is_random
+        wants_set = scenario.property.unbounded and not scenario.is_random
         return verify(scenario, "invariant" if wants_set else None, timeout=seconds, progress=self._progress)
 
     def verdict(self, scenario: Scenario, patience: float = 1.0) -> Result:
         """Early rounds have little `patience`, as another round is often quicker than a hard proof."""
         result, question = self._verify(scenario, patience * self._share), scenario.property
-        if not scenario.loop.is_random or result.verdict == Verdict.UNKNOWN or not question.max_risk:
+        if not scenario.is_random or result.verdict == Verdict.UNKNOWN or not question.max_risk:
             return result
         if result.verdict == Verdict.UNSAFE and patience < 1:
             return result
@@ -182,7 +182,7 @@ class _Judge:
 def _failing(scenario: Scenario) -> float:
     """The share of simulated runs that fail. It tells apart attempts that the proofs do not."""
     generator = np.random.default_rng(0)
-    starts = scenario.initial.sample(200 if scenario.loop.continuous else 4000, generator)
+    starts = sample_starts(scenario, 200 if scenario.loop.continuous else 4000, generator)
     signals = switching_disturbances(scenario, len(starts), generator)
     return float(simulate(scenario, starts, generator, signals, Budget()).failed.mean())
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from closedloop.arrays import Floats
-from closedloop.method import Budget, Witness
+from closedloop.method import Budget, Witness, cells_for_total
+from closedloop.simulate import sample_starts
 from verifier.learn.anchors import Anchors, domain_points
 from verifier.learn.common import CONTROLLER
 from verifier.learn.data import Data
@@ -54,7 +55,7 @@ class Retrainer:
         self._roams = question.unbounded and not question.reach
         self._loop = TorchLoop(scenario, _ENDLESS_STEPS if self._roams else None)
         self._loop.check_memory(2 * (_FRESH + _HARD))
-        self._starts = scenario.initial.sample(4096, generator)
+        self._starts = sample_starts(scenario, 4096, generator)
         if self._roams:
             self._starts = np.vstack([self._starts, domain_points(scenario, 16384)[:, : len(scenario.loop.states)]])
 
@@ -89,10 +90,8 @@ class Retrainer:
 
         def loss(step: int) -> Tensor:
             nonlocal trials, depths, visited
-            bindings, trials = (
-                self._weights.bindings(),
-                self._hard.join(self._fresh(_FRESH, stage.louder)).join(self._witnesses),
-            )
+            bindings = self._weights.bindings()
+            trials = self._hard.join(self._fresh(_FRESH, stage.louder)).join(self._witnesses)
             trials.signals.requires_grad_()
             runs = self._loop.run(trials, bindings)
             depths = self._depths(runs, margin)
@@ -143,6 +142,7 @@ class Retrainer:
             return torch.zeros(())
         centres = self._generator.choice(visited, _PROBES)
         offsets = 0.4 * np.minimum(self._unit, visited.std(axis=0)) * self._generator.standard_normal(centres.shape)
+        offsets[:, list(self._scenario.loop.discrete)] = 0.0
         trials = Trials(*(torch.cat([part] * 3) for part in self._hard.take(torch.arange(_PROBES) % _HARD)))
         starts = torch.tensor(np.vstack([centres - offsets, centres, centres + offsets]))
         left, middle, right = self._loop.run(trials._replace(starts=starts), bindings, steps=1).states[-1].chunk(3)
@@ -189,4 +189,5 @@ def _cell_diagonal(scenario: Scenario) -> float:
     domain = scenario.domain
     if not domain or not domain.is_bounded:
         return 0.0
-    return math.dist(domain.low, domain.high) / _CELLS ** (1 / len(domain.low))
+    sides = np.delete(np.subtract(domain.high, domain.low), list(scenario.loop.discrete))
+    return math.hypot(*sides) / cells_for_total(_CELLS, scenario.loop)

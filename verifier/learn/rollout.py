@@ -12,7 +12,7 @@ from torch import Tensor
 
 from closedloop.arrays import Floats
 from closedloop.errors import UnsupportedError
-from closedloop.memory import available_memory, gigabytes
+from closedloop.method import require_memory
 from closedloop.noise import draw
 from closedloop.scenario import Scenario
 from closedloop.simulate import switching_disturbances
@@ -55,7 +55,7 @@ class TorchLoop:
         if not horizon:
             raise UnsupportedError("with a `horizon` of 0 the controller never acts. Give a longer one.")
         self.period = loop.period or horizon / _SUBSTEPS
-        self.steps = steps or math.ceil(horizon / self.period)
+        self.steps = steps or (scenario.steps if loop.period else _SUBSTEPS)
         self._substeps = math.ceil(_SUBSTEPS * self.period / horizon) if loop.continuous else 1
         self._dynamics = TorchGraph(loop.dynamics)
         self._sampler = loop.sampler and TorchGraph(loop.sampler)
@@ -69,10 +69,7 @@ class TorchLoop:
             if graph
         ]
         needed = self.steps * (sizes[0] * self._substeps * (4 if loop.continuous else 1) + sum(sizes[1:]))
-        if needed > available_memory() / 2:
-            raise UnsupportedError(
-                f"training through {self.steps:,} steps takes {gigabytes(needed)}. Shorten `horizon`."
-            )
+        require_memory(f"training through {self.steps:,} steps", 1.6 * needed, "Shorten `horizon`.", is_asked=False)
 
     def trials(self, starts: Floats, generator: np.random.Generator, louder: float = 1.0) -> Trials:
         """With the scenario's disturbance made `louder`. Added noise grows less, as the hardest runs find its tails."""
@@ -105,12 +102,19 @@ class TorchLoop:
                     state = self._runge_kutta(state, time, length, rest, bindings)
                 else:
                     state = self._dynamics(inputs[-1], bindings)
-                if substep == self._substeps - 1:
-                    state = state + added
+                if substep == self._substeps - 1 and length * self._substeps == self.period:
+                    state = self._remembered(state, rest) + added
                 state, time = state.nan_to_num(_FAR).clamp(-_FAR, _FAR), time + length
                 times.append(time)
                 states.append(state)
         return Rollout(times, torch.stack(states), torch.stack(inputs))
+
+    def _remembered(self, state: Tensor, rest: Tensor) -> Tensor:
+        """With the controller's own states at their next values."""
+        memory, size = self.scenario.loop.memory, state.shape[1]
+        if not memory:
+            return state
+        return _join(state, Fraction(0), rest)[:, [memory.get(axis, axis) for axis in range(size)]]
 
     def _runge_kutta(
         self, state: Tensor, time: Fraction, length: Fraction, rest: Tensor, bindings: Bindings | None

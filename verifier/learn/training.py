@@ -11,18 +11,21 @@ import numpy as np
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, shorten
 from closedloop.method import Budget, Progress, whole_setting
+from closedloop.seams import wrap_near
 from closedloop.zonotope import Corners
 from verifier import __version__
 from verifier.folders import Summary, write_files, write_folder
-from verifier.learn.common import check_output, require_torch
+from verifier.learn.closing import on_model, on_plant
+from verifier.learn.common import MODEL, check_output, require_torch
 from verifier.learn.data import Data, read_table
 from verifier.learn.extremes import bound_extremes
 from verifier.learn.model import fit_model
 from verifier.learn.networks import output_range, random_layers, tanh_network
-from verifier.learn.task import MODEL, Task, read_task
+from verifier.learn.task import Task, read_task
 from verifier.scenario import RESOLVED_NAME, Scenario
 
-SUMMARY = "training.json"
+SUMMARY, _TRUE_PLANT = "training.json", "true-plant.yaml"
+_TRUE_NAMES = {RESOLVED_NAME: _TRUE_PLANT, MODEL: f"true-{MODEL}"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,11 +61,9 @@ class Training:
             heading = f"# {self.note}\n".encode()
             write_files(draft, {**self.scenario.files, RESOLVED_NAME: heading + self.scenario.files[RESOLVED_NAME]})
             if self.on_plant:
-                files = dict(self.on_plant.files)
-                text = files.pop(RESOLVED_NAME).replace(f"file: {MODEL}".encode(), f"file: true-{MODEL}".encode())
-                write_files(
-                    draft, {"true-plant.yaml": text} | ({f"true-{MODEL}": files[MODEL]} if MODEL in files else {})
-                )
+                files = {_TRUE_NAMES.get(name, name): content for name, content in self.on_plant.files.items()}
+                text = files[_TRUE_PLANT].replace(f"file: {MODEL}".encode(), f"file: {_TRUE_NAMES[MODEL]}".encode())
+                write_files(draft, files | {_TRUE_PLANT: text})
             np.savetxt(draft / "model.csv", self.model_curve, "%.6g", ",", header="training,held_out", comments="")
             np.savetxt(draft / "reward.csv", self.reward_curve, "%.6g", header="reward", comments="")
             draw_curves(self.scenario.name, self.model_curve, self.reward_curve).savefig(draft / "curves.png")
@@ -104,13 +105,9 @@ def train(
         raise ScenarioError(f"`noise` is a standard deviation, 0 or more, but is `{shorten(noise)}`.")
     if samples > 10**7:
         raise ScenarioError("`samples` is above the limit of 10,000,000. Lower it.")
-    task, budget, generator = (
-        read_task(scenario, set, data is not None),
-        Budget(None, progress),
-        np.random.default_rng(seed),
-    )
+    task = read_task(scenario, set, data is not None).sampled(period)
     check_output(out, SUMMARY, scenario)
-    task, loop = task.sampled(period), task.scenario.loop
+    loop, budget, generator = task.scenario.loop, Budget(None, progress), np.random.default_rng(seed)
 
     inputs, targets = task.random_runs(samples, generator) if data is None else _transitions(task, data)
     fit = fit_model(inputs, targets, task.box(task.inputs), hidden, generator, budget)
@@ -118,7 +115,7 @@ def train(
     layers[-1] = 0.1 * layers[-1][0], 0 * layers[-1][1]  # start near the middle of each range, where tanh has a slope
     controls = task.box(list(loop.control))
     policy = tanh_network(layers, task.box(list(loop.states)), controls)
-    model = task.on_model(policy, fit.content, None).networks["plant"]
+    model = on_model(task, policy, fit.content, None).networks["plant"]
     misses = targets[fit.held_out] - model(inputs[fit.held_out])
     if task.is_known:
         error = bound_extremes(*task.error_of(model.graph, output_range(controls)), budget)
@@ -131,7 +128,7 @@ def train(
         error = -np.abs(misses).max(axis=0), np.abs(misses).max(axis=0)
         note = _assumption(task, inputs)
 
-    rehearsal = task.on_model(policy, fit.content, error)
+    rehearsal = on_model(task, policy, fit.content, error)
     if noise is None:
         typical = np.sqrt((targets**2).mean(axis=0)) * float(rehearsal.loop.period or rehearsal.property.horizon / 32)
         spread = np.zeros(len(typical)) if loop.noise else 0.1 * typical
@@ -140,8 +137,8 @@ def train(
     shake = np.array([dict(zip(task.learned, spread, strict=True)).get(state, 0.0) for state in loop.states])
     policy, rewards = train_policy(rehearsal, shake, steps, generator, budget)
     training = Training(
-        task.on_model(policy, fit.content, error),
-        task.on_plant(policy) if task.is_known else None,
+        on_model(task, policy, fit.content, error),
+        on_plant(task, policy) if task.is_known else None,
         float(np.sqrt(np.mean(misses**2))),
         {name: (float(low), float(high)) for name, low, high in zip(task.learned, *error, strict=True)},
         "proved" if task.is_known else "assumed",
@@ -160,8 +157,10 @@ def _transitions(task: Task, data: Data) -> Corners:
     loop, kind = task.scenario.loop, task.kind
     groups = {"states": loop.states, "controls": list(loop.control), kind: [f"{name}_{kind}" for name in loop.states]}
     states, controls, results, *times = read_table(data, groups | ({"times": ["t"]} if "t" in task.inputs else {}))
+    targets = results if loop.continuous else wrap_near(loop.periodic, results, states) - states
+    for axis, circle in loop.periodic.items():
+        states[:, axis] = circle.wrap(states[:, axis])
     columns = dict(zip([*loop.states, *loop.control, "t"], np.hstack([states, controls, *times]).T, strict=False))
-    targets = results if loop.continuous else results - states
     return np.column_stack([columns[name] for name in task.inputs]), targets[:, [*map(loop.states.index, task.learned)]]
 
 
