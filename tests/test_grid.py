@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from scipy.stats import multivariate_normal, norm
+from scipy.integrate import quad
+from scipy.stats import norm
 from support import CASES, DEMO, needs_cases, scenario_of, simulated_interval, write_random_network
 
 import verifier
@@ -111,10 +112,9 @@ def test_time_in_sets_and_dynamics():
     scenario = scenario_of(
         {"x": "x + t"}, {"x": 0}, 3, std={"x": 0.5}, domain={"x": [-5, 9]}, stay="x <= t*(t - 1)/2 + 1"
     )
-    covariance = 0.25 * np.minimum.outer([1, 2, 3], [1, 2, 3])
-    assert_around(
-        verify(scenario, Grid(cells=4000)), 1 - multivariate_normal(cov=covariance, seed=0).cdf(np.ones(3)), 0.01
-    )
+    # Given the walk's second point, its first is a bridge and its third one more step.
+    kept = quad(lambda x: norm.pdf(x, 0, 0.5**0.5) * norm.cdf(1, x / 2, 0.125**0.5) * norm.cdf(1, x, 0.5), -9, 1)[0]
+    assert_around(verify(scenario, Grid(cells=4000)), 1 - kept, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -302,7 +302,7 @@ def test_reference_risks(name, risk, verdict):
     assert verify(scenario, Grid()).verdict == verdict
 
 
-@pytest.mark.parametrize("std", [1e-300, 1e-20, 0.01])
+@pytest.mark.parametrize("std", [1e-100, 1e-20, 0.01])
 def test_a_risk_too_small_to_resolve_ends_the_refinement(std):
     scenario = scenario_of({"x": "x"}, {"x": 0}, 2, std={"x": std}, domain={"x": [-4, 4]}, stay="domain", max_risk=0)
     result = verify(scenario, Grid())

@@ -11,7 +11,8 @@ from support import DEMO, scenario_of
 import verifier
 from abstraction.grid import expansion
 from abstraction.grid.branches import MOMENT_ERROR, Branches
-from abstraction.grid.motion import Affine
+from abstraction.grid.image import Affine, Image
+from abstraction.grid.spread import Spread
 from abstraction.grid.taylor import Taylor, remainder_tables
 from abstraction.grid.values import Values
 from closedloop.method import Budget
@@ -93,9 +94,10 @@ def test_planes_hold_all_over_each_image(seed):
     slopes, jitter = (scale * generator.uniform(-1, 1, (boxes, size, columns)) for columns in (size, seed % 4 // 3))
     remainder = scale[..., 0] * generator.choice([0, 0.1], (boxes, 1))
     image = Affine(generator.uniform(0, 1, (boxes, size)), slopes, jitter, remainder, np.ones(jitter.shape[::2]))
-    step = Taylor(edges, stds, (np.zeros(size), np.ones(size)), 1e-25)
+    step = Taylor(edges, list(map(Spread, stds)), list(range(size)), (np.zeros(size), np.ones(size)), 1e-25)
     field = step.expect(np.array([planes, planes]), Budget())
-    bounds = step.improve(field, step.locate(image), Values(np.zeros(boxes), np.ones(boxes)), Budget())
+    spots = step.locate(Image(np.arange(boxes), image.centre - 1, image.centre + 1, image))
+    bounds = step.improve(field, spots, Values(np.zeros(boxes), np.ones(boxes)), Budget())
     assert np.min(bounds.planes[1, 0] - bounds.planes[0, 0]) < 0.01
     for box in range(boxes):
         for xi in (generator.choice([-1, 1], size), generator.uniform(-1, 1, size)):

@@ -79,7 +79,8 @@ class Noiseless(Axis):
         self._edges = edges
         first, last = cover(edges, np.array([low]), np.array([high]))
         # One more on each side: a part of the image that is just an edge may be given to either neighbour.
-        self.cells = slice(max(int(first[0]) - 1, 0), min(int(last[0]) + 1, len(edges)) + 1)
+        start = max(int(first[0]) - 1, int(low >= edges[0]))
+        self.cells = slice(start, min(int(last[0]) + 1, len(edges) - int(high <= edges[-1])) + 1)
         self.size = self.cells.stop - self.cells.start
 
     def locate(self, low: Floats, high: Floats) -> tuple[Ints, Ints]:
@@ -101,7 +102,7 @@ class Smoothing(Axis):
         self.cells, fences = windows.cells, windows.fences()
 
         self._weights = np.zeros((2, len(groups), TILE, tiled(fences.shape[1] - 1)))
-        arguments = (fences, groups, std, windows.rounding, self._weights)
+        arguments = (fences, groups, std, windows.rounding + plan.misfit, self._weights)
         run_threaded(kernels.masses, len(groups), *arguments, item_ns=30 * TILE * fences.shape[1])
 
     def locate(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -162,6 +163,7 @@ class AxisPlan:
     per_cell: int
     window: int
     """About how many cells lie within reach of a mean."""
+    misfit: float = 0.0
 
     @staticmethod
     def of(edges: Floats, spread: Spread, tail: float, means: tuple[float, float], axes: int) -> "AxisPlan":
@@ -177,12 +179,13 @@ class AxisPlan:
         # A lattice is worth a few entries a cell, and a small one costs nothing.
         per_cell, free, cheap = max(2, round(16 ** (1 / axes))), min(2 ** (14 / axes), 512), 2 ** (16 / axes)
         fewest = (high - low) / (_WIDEST_SPACING * std) if std > 1e4 * math.ulp(max(-low, high, 1e-100)) else math.inf
-        if fewest <= max(per_cell * covered, min(cheap, 4096)):
+        if fewest <= max(per_cell * covered, min(cheap, 4096)) and (misfit := spread.misfit(edges, tail)) < 1e-4:
             # Cells cost about h/σ a step and curvature about (H/σ)², so H goes with the root of h.
             balanced = min(
                 (high - low) / (0.5 * math.sqrt(side) * math.sqrt(std)), max(per_cell * count, cheap), 8e6 / width
             )
-            return AxisPlan(spread, reach, low, high, True, math.ceil(max(fewest, balanced, free)) + 1, per_cell, width)
+            size = math.ceil(max(fewest, balanced, free)) + 1
+            return AxisPlan(spread, reach, low, high, True, size, per_cell, width, misfit)
         # Values change only within reach of an edge, so only there do the intervals need to be short.
         per_cell = min(per_cell, 2) if width > 64 else math.ceil(per_cell * min(2 * reach / side, 1))
         per_cell = max(per_cell, min(int(free / covered), 64))

@@ -1,6 +1,5 @@
 """The branches of one step: a choice of the disturbance, and then a piece of each source of noise."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 
 from abstraction.grid.spread import Source, window
 from closedloop.arrays import Floats
-from closedloop.noise import Discrete, Gaussian, Uniform
+from closedloop.noise import Discrete, Gaussian, Uniform, support
 from closedloop.rounding import EPS, normal_tail
 
 MOMENT_ERROR = 1e-6
@@ -41,10 +40,19 @@ class Branches:
 
     @staticmethod
     def of(
-        sources: Sequence[Source], splits: Sequence[int], tail: float, covers: Sequence[Floats], points: Floats
+        sources: Sequence[Source],
+        splits: Sequence[int],
+        tail: float,
+        covers: Sequence[Floats],
+        points: Floats,
+        cuts: Sequence[Floats] = (),
     ) -> "Branches":
-        """Each source in about `splits` pieces, and each disturbance between its edges in `covers` and at `points`."""
-        tables = [_split(source, count, tail) for source, count in zip(sources, splits, strict=True)]
+        """Each source in about `splits` pieces, and each disturbance between its edges in `covers` and at `points`.
+
+        `cuts` gives further values at which to split each source.
+        """
+        cuts = cuts or [np.empty(0)] * len(sources)
+        tables = [_split(source, count, tail, more) for source, count, more in zip(sources, splits, cuts, strict=True)]
         picks = _product([np.arange(table.shape[1]) for table in tables]).astype(int)
         joint = np.empty((7, *picks.shape))
         for index, table in enumerate(tables):
@@ -55,6 +63,31 @@ class Branches:
         lost = 2 * tail * sum(isinstance(source, Gaussian) for source in sources)
         choices = np.concatenate([boxes, np.array([points, points])], axis=1)
         return Branches(joint[:LEAST], np.maximum(masses, 0), lost, choices, boxes.shape[1])
+
+    def _rounding(self, mixing: Floats) -> Floats:
+        """(pieces, rows): the error of `mixing @ sources`. A row that only copies a source has none."""
+        copies = ((mixing == 0) | (mixing == 1)).all(axis=1) & (mixing.sum(axis=1) <= 1)
+        sizes = np.abs(self.pieces[MEAN]) + self.pieces[RADIUS]
+        return (mixing.shape[1] + 8) * EPS * (sizes @ np.abs(mixing).T) * ~copies
+
+    def mixed(self, mixing: Floats) -> tuple[Floats, Floats]:
+        """(pieces, rows) corners of `mixing @ sources`."""
+        low, high, error = self.pieces[LOW], self.pieces[HIGH], self._rounding(mixing)
+        rising, falling = np.maximum(mixing, 0).T, np.minimum(mixing, 0).T
+        return low @ rising + high @ falling - error, high @ rising + low @ falling + error
+
+    def mixed_forms(self, mixing: Floats) -> tuple[Floats, Floats, Floats]:
+        """The same as a centre, slopes for the sources' ζ, and an error."""
+        return self.pieces[MEAN] @ mixing.T, self.pieces[RADIUS][:, None] * mixing, self._rounding(mixing)
+
+    def average(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """From (rows, pieces, columns) bounds in [0, 1] to (rows, columns) bounds on their expectation."""
+        (least, most), rounding = self.masses, (self.shape[1] + 8) * EPS
+        lost = self.lost + 1e-250 * upper.any(axis=1)  # a product that underflows must not pass for a proved 0
+        return (
+            np.maximum(np.einsum("cpn,p->cn", lower, least) * (1 - rounding) - 1e-300, 0),
+            np.minimum((np.einsum("cpn,p->cn", upper, most) + lost) * (1 + rounding), 1),
+        )
 
 
 def fewest_pieces(source: Source) -> int:
@@ -75,13 +108,13 @@ def chosen_points(ranges: Floats, counts: Sequence[int]) -> Floats:
 
 
 def _product(axes: Sequence[np.ndarray]) -> Floats:
-    return np.array(list(itertools.product(*axes)), dtype=float).reshape(math.prod(map(len, axes)), len(axes))
+    return np.array(np.meshgrid(*axes, indexing="ij"), dtype=float).reshape(len(axes), math.prod(map(len, axes))).T
 
 
-def _split(source: Source, count: int, tail: float) -> Floats:
+def _split(source: Source, count: int, tail: float, cuts: Floats) -> Floats:
     """The rows from LOW to MOST, with a column for each piece."""
-    if isinstance(source, Uniform) and source.low == source.high:
-        source = Discrete((source.low,), (1.0,))
+    if (ends := support(source)) and ends[0] == ends[1]:
+        source = Discrete(ends[:1], (1.0,))
     if isinstance(source, Discrete):
         values, weights = np.array([pair for pair in zip(source.values, source.weights, strict=True) if pair[1]]).T
         masses, zero = weights / math.fsum(weights), np.zeros(len(values))
@@ -90,7 +123,7 @@ def _split(source: Source, count: int, tail: float) -> Floats:
     shares, weights = np.polynomial.legendre.leggauss(128)
     shares = 0.5 + 0.5 * shares[:, None]
     if isinstance(source, Uniform):
-        edges = np.unique(np.linspace(source.low, source.high, count + 1))
+        edges = np.unique(np.r_[np.linspace(source.low, source.high, count + 1), np.clip(cuts, *source.ends)])
         masses = np.diff(edges) / (source.high - source.low)
         least, most, density = masses * (1 - 4 * EPS), masses * (1 + 4 * EPS), np.ones((1, len(masses)))
     else:
@@ -99,6 +132,7 @@ def _split(source: Source, count: int, tail: float) -> Floats:
         wider = NormalDist(0, reach / 2.8)
         quantiles = np.linspace(wider.cdf(-reach), wider.cdf(reach), count + 1)[1:-1]
         z = np.r_[-reach, [wider.inv_cdf(quantile) for quantile in quantiles], reach]
+        z = np.unique(np.r_[z, np.clip(cuts / source.std, -reach, reach)])
         flip = z[:-1] + z[1:] < 0  # to the nearer tail, so that tiny masses do not cancel
         near, far = normal_tail(np.where(flip, -z[1:], z[:-1])), normal_tail(np.where(flip, -z[:-1], z[1:]))
         least, most = np.maximum(near[0] - far[1], 0) * (1 - 2 * EPS), (near[1] - far[0]) * (1 + 2 * EPS)

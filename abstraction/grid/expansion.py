@@ -61,13 +61,13 @@ def describe(
     out: Floats,
 ) -> None:
     """A row holds the radius, each axis's offset, error and extent, the slopes, and the jitter's covariance."""
-    size = len(stds)
+    size, symbols = len(stds), slopes.shape[2]
     for box in range(start, stop):
         square = 0.0
         for a in range(size):
             offset, extent = (centre[box, a] - nodes[box, a]) / stds[a], 0.0
-            for b in range(size):
-                out[box, 1 + (3 + a) * size + b] = slopes[box, a, b] / stds[a]
+            for b in range(symbols):
+                out[box, 1 + 3 * size + b * size + a] = slopes[box, a, b] / stds[a]
                 extent += abs(slopes[box, a, b]) / stds[a]
             for source in range(jitter.shape[2]):
                 extent += abs(jitter[box, a, source]) / stds[a]
@@ -77,7 +77,7 @@ def describe(
                     total += (
                         jitter[box, a, source] / stds[a] * variances[box, source] * jitter[box, b, source] / stds[b]
                     )
-                out[box, 1 + (3 + size + a) * size + b] = total
+                out[box, 1 + (3 + symbols + a) * size + b] = total
             error = remainder[box, a] / stds[a] * (1.0 + 1e-12) + 1e-12 * (abs(offset) + extent)
             out[box, 1 + a], out[box, 1 + size + a], out[box, 1 + 2 * size + a] = offset, error, extent + error
             square += (abs(offset) + extent + error) ** 2
@@ -92,21 +92,25 @@ def expand(
     field: Floats,
     nodes: Ints,
     shapes: Floats,
+    added: Floats,
     third: Floats,
     allowances: tuple[float, float, float],
     lower: Floats,
     upper: Floats,
     planes: Floats,
 ) -> None:
-    """Each box keeps the better of its constant and the expansion, on each side. `axes` fixes the loops' length."""
-    size = len(axes)
+    """Each box keeps the better of its constant and the expansion, on each side. `axes` fixes the loops' length.
+
+    `added` holds planes that go on top of the expansions, or is empty.
+    """
+    size, symbols = len(axes), planes.shape[1] - 1
     terms = (size + 1) * (size + 2) // 2
     rounding, growth, tail = allowances
-    hessian, bent, gradient = np.empty((size, size)), np.empty((size, size)), np.empty(size)
+    hessian, bent, gradient = np.empty((size, size)), np.empty((size, symbols)), np.empty(size)
     for box in range(start, stop):
         node, radius = nodes[box], shapes[box, 0]
         planes[0, 0, box], planes[1, 0, box] = lower[box], upper[box]
-        for a in range(size):
+        for a in range(symbols):
             planes[0, 1 + a, box] = planes[1, 1 + a, box] = 0.0
         if not radius <= 1.0:
             continue
@@ -125,28 +129,29 @@ def expand(
                 for b in range(size):
                     gradient[a] += hessian[a, b] * shapes[box, 1 + b]
                     slack += shapes[box, 1 + size + a] * abs(hessian[a, b]) * shapes[box, 1 + 2 * size + b]
-                    if shapes.shape[1] > 1 + (3 + size) * size:
-                        value += 0.5 * hessian[a, b] * shapes[box, 1 + (3 + size + a) * size + b]
+                    if shapes.shape[1] > 1 + (3 + symbols) * size:
+                        value += 0.5 * hessian[a, b] * shapes[box, 1 + (3 + symbols + a) * size + b]
+                for b in range(symbols):
                     total = 0.0
                     for c in range(size):
-                        total += hessian[a, c] * shapes[box, 1 + (3 + c) * size + b]
+                        total += hessian[a, c] * shapes[box, 1 + (3 + b) * size + c]
                     bent[a, b] = total
                 value += 0.5 * (field[node, side * terms + 1 + a] + gradient[a]) * shapes[box, 1 + a]
                 slack += shapes[box, 1 + size + a] * abs(gradient[a])
-            for a in range(size):
-                for b in range(a, size):
+            for a in range(symbols):
+                for b in range(a, symbols):
                     total = 0.0
                     for c in range(size):
-                        total += shapes[box, 1 + (3 + c) * size + a] * bent[c, b]
+                        total += shapes[box, 1 + (3 + a) * size + c] * bent[c, b]
                     slack += abs(total) if a != b else 0.5 * max(sign * total, 0.0)
-            value += sign * slack * (1.0 + 1e-12)
+            value += sign * slack * (1.0 + 1e-12) + (added[box, side, 0] if len(added) else 0.0)
             if not sign * value < sign * planes[side, 0, box]:  # NaN too
                 continue
             planes[side, 0, box], tilt = value, 0.0
-            for a in range(size):
-                total = 0.0
+            for a in range(symbols):
+                total = added[box, side, 1 + a] if len(added) else 0.0
                 for c in range(size):
-                    total += gradient[c] * shapes[box, 1 + (3 + c) * size + a]
+                    total += gradient[c] * shapes[box, 1 + (3 + a) * size + c]
                 planes[side, 1 + a, box] = total
                 tilt += abs(total)
             tilt += 8.0 * EPS * (abs(value) + tilt)

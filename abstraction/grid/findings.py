@@ -3,7 +3,9 @@
 import numpy as np
 
 from abstraction.grid.cells import Cells
-from abstraction.grid.motion import Bounds, all_means
+from abstraction.grid.image import Bounds
+from abstraction.grid.launch import Launch
+from abstraction.grid.motion import all_means
 from abstraction.grid.problem import Problem
 from abstraction.grid.recursion import valuation
 from abstraction.grid.step import Scheme
@@ -27,6 +29,7 @@ def stored_value(problem: Problem, finding: Finding, payoff: Payoff, boxes: Boxe
     if not boxes.shape[0]:
         return np.empty(0), np.empty(0)
     arrays, prefix = finding.arrays, "reward_" if payoff.gain else ""
-    cells = Cells(tuple(arrays[f"edges_{axis}"] for axis in range(problem.size)), problem.spreads)
+    cells = Cells(problem, tuple(arrays[f"edges_{axis}"] for axis in range(problem.size)))
     values = Values(arrays[prefix + "lower"], arrays[prefix + "upper"], arrays.get(prefix + "planes"))
-    return valuation(Scheme(problem, cells), payoff, values, all_means(problem), Budget())(boxes)
+    launch = Launch.of(problem, *boxes.corners())
+    return launch.joined(valuation(Scheme(problem, cells), payoff, values, all_means(problem), Budget())(launch))

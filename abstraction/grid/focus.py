@@ -8,9 +8,13 @@ import math
 
 import numpy as np
 
+from abstraction.grid.axes import cover
 from abstraction.grid.cells import Cells, place_edges
+from abstraction.grid.faces import SLIVER
 from abstraction.grid.kernels import GOES_ON
 from abstraction.grid.motion import Motion, all_means
+from abstraction.grid.rings import wrap
+from abstraction.grid.scatter import Scatter
 from abstraction.grid.spread import Spread
 from abstraction.grid.step import Scheme
 from abstraction.grid.taylor import spacing
@@ -29,13 +33,13 @@ class Focus:
     def __init__(self, scheme: Scheme, starts: Floats, budget: Budget) -> None:
         self._scheme, self._cells = scheme, scheme.cells
         self._widths = [np.pad(np.diff(axis), 1, "edge") for axis in scheme.cells.edges]
-        self._errors = [np.zeros(len(widths)) for widths in self._widths]
-        self._pending = [np.zeros(len(widths)) for widths in self._widths]
+        self._errors = {axis: np.zeros(len(self._widths[axis])) for axis in scheme.problem.continuous}
+        self._pending = {axis: errors.copy() for axis, errors in self._errors.items()}
         self._plans = scheme.plan(all_means(scheme.problem))
         self._clouds = self._run(starts, budget)
 
     def _locate(self, points: Floats) -> Ints:
-        return np.array([np.searchsorted(axis, place) for axis, place in zip(self._cells.edges, points.T, strict=True)])
+        return np.array([cover(axis, place, place)[0] for axis, place in zip(self._cells.edges, points.T, strict=True)])
 
     def _run(self, starts: Floats, budget: Budget) -> list[tuple[Ints, Floats]]:
         """After each step, the cells of the runs and their weights. Runs in rare places are many and light."""
@@ -43,7 +47,10 @@ class Focus:
         most = 2048 if problem.scenario.loop.continuous else 16384
         count = min(max(math.prod(self._cells.counts) // 4, 2048), most)
         points, weights = starts[generator.integers(len(starts), size=count)], np.full(count, 1 / count)
-        stretch, clouds = 1 + 2 / max(problem.size, 2), []
+        if problem.scenario.initial.noise:
+            points, likelihoods = Scatter(self._scheme, 1 / 4).draw(points, generator)
+            weights *= likelihoods
+        points, stretch, clouds = wrap(problem.rings, points), 1 + 2 / max(len(problem.continuous), 2), []
         # The bounds let a run land anywhere in its cell's image, step after step, so each run leans one way.
         leaning = 0.5 + 0.5 * generator.choice([-1, 1], points.shape) * generator.random((count, 1))
         corners = points, points
@@ -51,11 +58,14 @@ class Focus:
             picks = generator.integers(branches.count, size=count)
             image = Motion(problem, branches, corners, picks, step, budget).image()
             weights = weights * branches.masses[1, picks % branches.shape[1]] * branches.shape[1]
+            rows = np.bincount(image.owners)
+            rows = np.cumsum(rows) - 1 - (rows * leaning[:, 0]).astype(int) % rows
             with np.errstate(invalid="ignore", over="ignore"):
-                points = image.low + leaning * (image.high - image.low)
+                points = image.low[rows] + leaning * (image.high[rows] - image.low[rows])
             for axis, spread in enumerate(problem.spreads):
                 noise, likelihood = spread.sample(count, generator, stretch)
                 points[:, axis], weights = points[:, axis] + noise, weights * likelihood
+            points = wrap(problem.rings, points)
             indices = self._locate(points)
             going = ((indices > 0).T & (self._cells.counts >= indices.T)).all(axis=1) & (weights > 0)
             clouds.append((indices[:, going], weights[going]))
@@ -64,10 +74,11 @@ class Focus:
                 break
             chosen, weights = _resample(points[going], weights[going], count, generator)
             chosen = np.flatnonzero(going)[chosen]
-            ends = np.array(
-                [axis[[index - 1, index]] for axis, index in zip(self._cells.edges, indices[:, chosen], strict=True)]
+            low, high = (
+                np.column_stack([axis.ravel()[index - 1] for axis, index in zip(ends, indices[:, chosen], strict=True)])
+                for ends in (self._cells.boxes.low, self._cells.boxes.high)
             )
-            corners, leaning = (ends[:, 0].T, ends[:, 1].T), leaning[chosen]
+            corners, leaning = (low, high), leaning[chosen]
         return clouds
 
     def watch(self, step: int | None, values: Values, endings: np.ndarray) -> None:
@@ -78,19 +89,20 @@ class Focus:
         for indices, weights in clouds:
             here = tuple(indices)
             weights = weights * (endings[here] & GOES_ON)
-            for axis, errors in enumerate(self._pending):
+            for axis, errors in self._pending.items():
                 errors += np.bincount(indices[axis], weights * self._error(values, endings, here, axis), len(errors))
 
     def _error(self, values: Values, endings: np.ndarray, here: tuple[Ints, ...], axis: int) -> Floats:
         """How badly each cell's bounds foretell those of its neighbours along an axis."""
-        widths, spread, planes = self._widths[axis], self._cells.spreads[axis], values.planes
+        problem = self._scheme.problem
+        widths, spread, planes = self._widths[axis], problem.spreads[axis], values.planes
         width = widths[here[axis]]
         gap, order = np.abs(values.upper[here] - values.lower[here]), 1 + (planes is not None)
         # What differences cannot show: bounds that are stuck at 0 and 1, and the lattice's own error.
         error = 0.5 * gap**2 * (width / widths[1:-1].sum()) ** order
         rarer = np.clip(np.minimum(values.upper[here], 1 - values.lower[here]), 1e-200, 0.1)
         if planes is not None:  # this axis's share of the remainder
-            radii = [_radius(*axis) for axis in zip(self._widths, self._cells.spreads, here, strict=True)]
+            radii = [_radius(*axis) for axis in zip(self._widths, problem.spreads, here, strict=True)]
             radius = np.sqrt(sum(part**2 for part in radii))
             error += (
                 np.minimum(rarer * (-1.6 * np.log(rarer)) ** 1.5 * radius**3 / 3, gap) * (radii[axis] / radius) ** 2
@@ -104,15 +116,16 @@ class Focus:
                 if planes is None:
                     miss = bound[there] - bound[here]
                 else:
-                    foretold = planes[side, 1 + axis][here] * offset * (1 + widths[there[axis]] / width)
+                    slope = planes[side, 1 + problem.continuous.index(axis)][here]
+                    foretold = slope * offset * (1 + widths[there[axis]] / width)
                     miss = planes[side, 0][there] - planes[side, 0][here] - foretold
                 error += counts * np.abs(miss)
         return error
 
     def weigh(self, weight: float) -> None:
         """Count what was watched since the last call, so that its sum is `weight`."""
-        total = sum(errors.sum() for errors in self._pending)
-        for errors, pending in zip(self._errors, self._pending, strict=True):
+        total = sum(errors.sum() for errors in self._pending.values())
+        for errors, pending in zip(self._errors.values(), self._pending.values(), strict=True):
             errors += pending * (weight / total) if total > 0 else 0.0
             pending[:] = 0.0
 
@@ -121,29 +134,33 @@ class Focus:
 
         While the answer's `gap` is wide, the bounds' differences say more about the grid than about the loop.
         """
-        cells, order = self._cells, 1 + self._scheme.is_second_order
-        needs = [_smooth(errors[1:-1]) ** (1 / (order + 1)) + 1e-100 for errors in self._errors]
+        cells, problem, order = self._cells, self._scheme.problem, 1 + self._scheme.is_second_order
+        if not problem.continuous:
+            return cells
+        needs = [_smooth(errors[1:-1]) ** (1 / (order + 1)) + 1e-100 for errors in self._errors.values()]
         # Each axis should be left with the same error.
-        counts = np.array(cells.counts, dtype=float)
+        counts = np.array(cells.counts, dtype=float)[problem.continuous]
         factors = np.log([need.sum() for need in needs]) * (1 + 1 / order) - np.log(counts)
         even = math.log(growth) / len(counts)
         for _ in range(8):
             factors = np.clip(factors - factors.mean() + even, 0.3 * even, 2 * even)
         counts = np.maximum(np.ceil(counts * np.exp(factors - factors.mean() + even)), 4)
         # Without noise the answer is a map, and the runs say little about where its border lies.
-        share = _EVEN_SHARE * (1 + (len(counts) > 2)) if self._scheme.problem.noise.is_random else 0.5
+        share = _EVEN_SHARE * (1 + (len(counts) > 2)) if problem.scenario.is_random else 0.5
         share += max(0.8 - share, 0) * gap
-        scenario, edges = self._scheme.problem.scenario, []
-        for axis, (knots, need, count) in enumerate(zip(cells.edges, needs, counts, strict=True)):
-            shares = (1 - share) * need / need.sum() + share * np.diff(knots) / (knots[-1] - knots[0])
-            shares = np.maximum(shares, _LEAST_KEPT / count)
-            edges.append(place_edges(scenario, axis, knots, shares, int(count)))
-        return Cells(tuple(edges), cells.spreads)
+        edges = list(cells.edges)
+        for axis, need, count in zip(problem.continuous, needs, counts, strict=True):
+            knots, widths = edges[axis], np.diff(edges[axis])
+            shares = (1 - share) * need / need.sum() + share * widths / widths.sum()
+            is_sliver = widths < 2.1 * SLIVER * widths.sum()
+            shares = np.where(is_sliver, 1e-6 / count, np.maximum(shares, _LEAST_KEPT / count))
+            edges[axis] = place_edges(problem, axis, knots, shares, int(count))
+        return Cells(problem, tuple(edges))
 
 
 def _radius(widths: Floats, spread: Spread, indices: Ints) -> Floats:
     """About how far along an axis a cell's image reaches from its node, in units of σ."""
-    sides = widths / spread.std
+    sides = widths / spread.std if spread.std else 0 * widths
     return (0.5 * sides + 0.3 * spacing(sides))[indices]
 
 

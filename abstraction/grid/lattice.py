@@ -16,7 +16,7 @@ import numpy as np
 
 from abstraction.grid import kernels
 from abstraction.grid.axes import AxisPlan
-from abstraction.grid.motion import Bounds
+from abstraction.grid.image import Bounds
 from closedloop.arrays import Floats
 from closedloop.jit import run_threaded
 from closedloop.method import Budget

@@ -7,18 +7,27 @@ from typing import ClassVar
 
 import numpy as np
 
-from abstraction.grid.cells import Cells, place_edges
+from abstraction.grid.cells import Cells
 from abstraction.grid.findings import risk_payoff, stored_value
-from abstraction.grid.motion import Bounds
+from abstraction.grid.image import Bounds
 from abstraction.grid.problem import Problem
 from abstraction.grid.refinement import Refinement, describe_counts
 from abstraction.grid.reward import as_reward, reward_payoff
 from abstraction.grid.step import Scheme
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
-from closedloop.errors import ScenarioError, UnsupportedError
-from closedloop.memory import available_memory, gigabytes
-from closedloop.method import Budget, Claim, Finding, Method, cells_setting, share_setting
+from closedloop.errors import ScenarioError
+from closedloop.method import (
+    Budget,
+    Claim,
+    Finding,
+    Method,
+    cells_for_total,
+    cells_per_axis,
+    cells_setting,
+    require_memory,
+    share_setting,
+)
 from closedloop.scenario import Scenario
 
 _FIRST_CELLS = 4096
@@ -28,15 +37,17 @@ _FIRST_CELLS = 4096
 class Grid(Method):
     """Proved lower and upper bounds on the risk from every start in the domain, for a few states.
 
-    `cells` is the number of cells on each axis of the domain: one number, or one for each state. Without it, the
-    grid is refined where that narrows the answer, until the bounds settle `max_risk` or, given a `tolerance`, until
-    lower ≥ (1 − tolerance)·upper. With neither, until they are within 10% or 1e-9 of each other.
+    `cells` is the number of cells on each axis of the domain: one number, or one for each state. A discrete state has
+    one for each value, whatever is given. Without `cells`, the grid is refined where that narrows the answer, until
+    the bounds settle `max_risk` or, given a `tolerance`, until lower ≥ (1 − tolerance)·upper. With neither, until they
+    are within 10% or 1e-9 of each other.
     """
 
     name: ClassVar[str] = "grid"
     claim: ClassVar[Claim] = Claim.PROVED
     has_map: ClassVar[bool] = True
     takes_unbounded: ClassVar[bool] = True
+    takes_random_start: ClassVar[bool] = True
 
     cells: int | tuple[int, ...] | None = None
     tolerance: float | None = None
@@ -53,27 +64,15 @@ class Grid(Method):
         yield from Refinement(scheme.problem, self.tolerance, self.cells is None, budget).run(scheme)
 
     def _first_scheme(self, problem: Problem) -> Scheme:
-        first = _FIRST_CELLS // 4 if problem.scenario.loop.continuous else _FIRST_CELLS
-        cells = self.cells if self.cells is not None else min(max(round(first ** (1 / problem.size)), 4), 256)
-        counts = cells if isinstance(cells, tuple) else (cells,) * problem.size
-        if len(counts) != problem.size:
-            raise ScenarioError(
-                f"`cells` has {len(counts)} numbers for {problem.size} states. Give one, or one for each."
-            )
-        free = available_memory()
-        needed = 100.0 * math.prod(float(min(count, 1e25)) for count in counts)
-        if needed < 2 * free:  # else the edges alone may not fit
-            ends = np.column_stack([problem.domain.low, problem.domain.high])
-            edges = (
-                place_edges(problem.scenario, axis, ends[axis], np.ones(1), count) for axis, count in enumerate(counts)
-            )
-            scheme = Scheme(problem, Cells(tuple(edges), problem.spreads))
-            if (needed := scheme.memory) <= 0.8 * free:
-                return scheme
-        raise (UnsupportedError if self.cells is None else ScenarioError)(
-            f"a grid of {describe_counts(counts)} cells needs about {gigabytes(needed)} of memory, and "
-            f"{gigabytes(free)} is free. Use fewer cells, or the simulate method."
-        )
+        loop = problem.scenario.loop
+        first = _FIRST_CELLS // 4 if loop.continuous else _FIRST_CELLS
+        counts = cells_per_axis(self.cells or min(max(round(cells_for_total(first, loop)), 4), 256), loop)
+        what, advice = f"a grid of {describe_counts(counts)} cells", "Use fewer cells, or the simulate method."
+        least = 40.0 * math.prod(float(min(count, 1e25)) for count in counts)
+        require_memory(what, least, advice, is_asked=self.cells is not None)  # else the edges alone may not fit
+        scheme = Scheme(problem, Cells.even(problem, counts))
+        require_memory(what, scheme.memory, advice, is_asked=self.cells is not None)
+        return scheme
 
     def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> Bounds:
         return self.risk_on(scenario, finding, Boxes.between(points, points))

@@ -7,12 +7,12 @@ from itertools import count
 
 import numpy as np
 
-from abstraction.grid.motion import Bounds, all_means, hull
-from abstraction.grid.starts import Starts, Valuation, Worst, value_of
+from abstraction.grid.image import Bounds
+from abstraction.grid.motion import all_means, hull
+from abstraction.grid.starts import Starts, Valuation, Worst
 from abstraction.grid.step import Field, Scheme, Stepper
 from abstraction.grid.values import Payoff, Values
 from closedloop.arrays import Floats
-from closedloop.boxes import Boxes
 from closedloop.method import Budget
 
 _CURVE_POINTS = 32
@@ -38,7 +38,7 @@ class Recursion:
         budget.report(task, 0.0)
         self._scheme, self._problem, self._budget, self._task = scheme, scheme.problem, budget, task
         self._stepper = Stepper(scheme, payoff, all_means(scheme.problem), budget)
-        self._starts, self._boxes = Starts(scheme), Boxes.grid(scheme.cells.edges)
+        self._starts, self._boxes = Starts(scheme), scheme.cells.boxes
         self._curve: list[tuple[float, float, float]] = []
 
     def solve(self, watch: Watcher | None = None) -> Solution:
@@ -46,22 +46,20 @@ class Recursion:
         values = (self._converge if problem.scenario.property.unbounded else self._count_down)(watch)
         del self._stepper  # and the images that it keeps
         # The starts' means lie close together, so a lattice of their own can be much finer.
-        (low, high), (least, most) = hull(problem, self._starts.boxes, (0, 0), self._budget), all_means(problem)
+        (low, high), (least, most) = hull(problem, self._starts.reach(), (0, 0), self._budget), all_means(problem)
         value = valuation(scheme, payoff, values, (np.clip(low, least, most), np.clip(high, least, most)), self._budget)
         worst = self._starts.worst(value)
         lowest = 0.0
         if payoff.gain:
-            lowest = 1 - self._starts.worst(lambda boxes: (1 - (bounds := value(boxes))[1], 1 - bounds[0])).upper
+            lowest = 1 - self._starts.worst(value, mirrored=True).upper
         end = self._curve.pop()[0] if problem.scenario.property.unbounded else float(problem.instant(problem.steps))
         return Solution(worst, lowest, values, np.array([*self._curve, (end, worst.lower, worst.upper)]))
 
     def _filled(self, lower: float, upper: float) -> Values:
-        scheme = self._scheme
-        return Values.filled(scheme.cells.shape, lower, upper, self._problem.size * scheme.is_second_order)
+        return Values.filled(self._scheme.cells.shape, lower, upper, self._scheme.slopes)
 
     def _endings(self, step: int) -> np.ndarray:
-        problem = self._problem
-        return self._scheme.cells.endings(problem.scenario.property, problem.instant(step), self._budget)
+        return self._scheme.cells.endings(self._problem.instant(step), self._budget)
 
     def _go_on(self, values: Values, field: Field, step: int) -> None:
         """Overwrite the domain's cells with the value of taking one more step."""
@@ -69,8 +67,8 @@ class Recursion:
             values.write((slice(rows.start + 1, rows.stop + 1), *self._scheme.cells.inner[1:]), part)
 
     def _plot(self, place: float, field: Field | None, step: int) -> None:
-        bounds = value_of(self._stepper, field, self._starts.boxes, step, keep=True)
-        self._curve.append((place, *self._starts.glance(bounds)))
+        bounds = self._starts.glance(lambda launch: launch.values(self._stepper, field, step, keep=True))
+        self._curve.append((place, *bounds))
 
     def _count_down(self, watch: Watcher | None) -> Values:
         problem, payoff, steps = self._problem, self._stepper.payoff, self._problem.steps
@@ -141,4 +139,4 @@ def valuation(scheme: Scheme, payoff: Payoff, values: Values, means: Bounds, bud
     """Bounds for runs from lists of boxes at time 0, given the cells' bounds one step later."""
     stepper = Stepper(scheme, payoff, means, budget)
     field = stepper.expect(values) if scheme.problem.steps else None
-    return lambda boxes: value_of(stepper, field, boxes, 0)
+    return lambda launch: launch.values(stepper, field, 0)

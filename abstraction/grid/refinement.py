@@ -16,6 +16,7 @@ from abstraction.grid.values import Payoff
 from closedloop.errors import UnsupportedError
 from closedloop.memory import available_memory, gigabytes
 from closedloop.method import Budget, Claim, Finding
+from closedloop.noise import Gaussian
 
 _MOST_MEMORY = 7e9
 _MOST_IMAGES = 3e8
@@ -106,7 +107,7 @@ class Refinement:
             Claim.PROVED,
             limit=f"The bounds come from {size} cells; more cells or a smaller domain narrow them.",
             start=None if worst.start is None else tuple(worst.start.tolist()),
-            suspects=spread_out if self._risk.is_whole and self._upper > 0 else None,
+            suspects=spread_out if not self._problem.scenario.is_random and self._upper > 0 else None,
             details=details,
             arrays={**arrays_of(cells, self._risk, solution.values), "curve": solution.curve},
         )
@@ -129,7 +130,8 @@ class Refinement:
     def _obstacle(self, scheme: Scheme) -> tuple[str, bool]:
         """What keeps the bounds apart, other than the cells, and whether no grid can overcome it."""
         lower, upper, gaps = self._lower, self._upper, self._gaps
-        if upper <= 100 * max(self._problem.dropped, 1e-150):
+        has_tails = any(isinstance(source, Gaussian) for source in self._problem.start[0])
+        if upper <= 100 * max(self._problem.dropped, has_tails * self._problem.negligible, 1e-150):
             return "The risk is too small to resolve. Set a `max_risk` above 0 near it.", True
         note = ""
         if self._can_leak and (len(gaps) == 1 or gaps[-1] > 0.6 * gaps[-2]):
@@ -145,7 +147,7 @@ class Refinement:
         stalled = (
             len(gaps) > 2
             and gaps[-1] > 0.95 * gaps[-3]
-            and math.prod(scheme.cells.counts) >= 3000 * 4**scheme.problem.size
+            and math.prod(scheme.cells.counts) >= 3000 * 4 ** len(scheme.problem.continuous)
         )
         if self._question.unbounded and stalled:
             return note or "Runs may go on for very long, so finer grids do not help. Give a finite `horizon`.", True
@@ -154,10 +156,10 @@ class Refinement:
     def _next_scheme(self, scheme: Scheme, focus: Focus, reward_excess: float) -> Scheme | str:
         """The next grid, or why there is none."""
         problem = self._problem
-        growth = 4.0 if scheme.branches.shape[1] < 8 or problem.size == 1 else 2.5
+        growth = 4.0 if scheme.branches.shape[1] < 8 or len(problem.continuous) == 1 else 2.5
         if self._tolerance is not None and self._lower > 0:
             excess = max(math.log(self._upper / self._lower) / -math.log1p(-self._tolerance), reward_excess)
-            wanted = min(1.15 * excess, 1e3) ** (problem.size / (1 + scheme.is_second_order))
+            wanted = min(1.15 * excess, 1e3) ** (len(problem.continuous) / (1 + scheme.is_second_order))
             growth = max(wanted, 1.5) if wanted < 1.5 * growth else growth
         while True:
             following = Scheme(problem, focus.refined(growth, self._gaps[-1]))

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from abstraction.grid.cells import Cells
+from abstraction.grid.image import Bounds
 from abstraction.grid.kernels import OUTSIDE
-from abstraction.grid.motion import Bounds, tiles
+from abstraction.grid.motion import tiles
 from abstraction.grid.problem import Problem
 from abstraction.grid.values import Payoff
 from closedloop.arrays import Floats
-from closedloop.enclose import enclose
+from closedloop.decisions import enclose_joined
 from closedloop.errors import UnsupportedError
 from closedloop.method import Budget
 from closedloop.noise import Discrete, Uniform
@@ -28,13 +29,15 @@ def reward_payoff(problem: Problem, budget: Budget) -> Payoff:
         raise UnsupportedError("the reward is earned once a period. Give the controller a `period` above 0.")
     low, high = tiles(problem).corners()
     if can_leak(problem, budget):
-        low, high = np.full((1, problem.size), -np.inf), np.full((1, problem.size), np.inf)
+        for axis in set(range(problem.size)) - problem.closed:
+            ring = problem.rings.get(axis)
+            low[:, axis], high[:, axis] = (ring.low, ring.high) if ring else (-np.inf, np.inf)
     noises = [_support(loop.noise[name]) for name in loop.noise_variables]
     others = np.array([(0, math.ceil(question.horizon)), *noises, *problem.ranges], dtype=float).T
     low, high = (
         np.hstack([corner, np.tile(rest, (len(low), 1))]) for corner, rest in zip((low, high), others, strict=True)
     )
-    least, most = enclose(loop.reward, low, high, budget.check)
+    least, most = enclose_joined(loop.reward, low, high, budget.check)
     loss, profit = (problem.steps * max(float(end), 0.0) * (1 + 1e-9) for end in (-least.min(), most.max()))
     if not loss + profit < 1e100:
         raise UnsupportedError(
@@ -48,10 +51,10 @@ def reward_payoff(problem: Problem, budget: Budget) -> Payoff:
 def can_leak(problem: Problem, budget: Budget) -> bool:
     """Whether the property may leave a run undecided outside the domain."""
     question = problem.scenario.property
-    ends = zip(problem.domain.low, problem.domain.high, strict=True)
-    cells = Cells(tuple(np.array(axis) for axis in ends), problem.spreads)
+    cells = Cells.even(problem, (1,) * problem.size)
+    possible = tuple(slice(1, -1) if axis in problem.closed else slice(None) for axis in range(problem.size))
     steps = range(problem.steps + 1 if question.uses_time else 1)
-    return any((cells.endings(question, problem.instant(step), budget) == OUTSIDE).any() for step in steps)
+    return any((cells.endings(problem.instant(step), budget)[possible] == OUTSIDE).any() for step in steps)
 
 
 def as_reward(payoff: Payoff, lower: Floats, upper: Floats) -> Bounds:

@@ -8,7 +8,8 @@ import numpy as np
 from abstraction.grid.branches import HIGH, LOW, Branches, chosen_points, fewest_pieces
 from abstraction.grid.motion import Motion
 from abstraction.grid.problem import MAX_PIECES, Problem
-from closedloop.arrays import Floats
+from abstraction.grid.rings import wrap
+from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.method import Budget
 from closedloop.noise import Discrete, Gaussian
@@ -17,14 +18,18 @@ _MOST_IMAGES = 1 << 24
 _PROBES = 32
 
 
-def split(problem: Problem, sides: Floats, cells: int) -> Branches:
-    """Branches whose images are blurred by about `sides`, or as near to that as so many `cells` can afford."""
+def split(problem: Problem, sides: Floats, counts: tuple[int, ...]) -> Branches:
+    """Branches whose images are blurred by about `sides`, or as near to that as a grid of `counts` can afford."""
     sources, ranges, loop = problem.noise.sources, problem.ranges, problem.scenario.loop
     if not problem.steps or (not len(ranges) and all(isinstance(source, Discrete) for source in sources)):
         return problem.unsplit
+    blurs, decides = _blurs(problem)
     with np.errstate(all="ignore"):
-        needs = np.clip(np.nan_to_num(_blurs(problem) / sides, nan=np.inf).max(axis=1), 1, 4096)
-    room = min(max(_MOST_IMAGES / cells, 16), MAX_PIECES)
+        needs = np.nan_to_num(blurs / sides, nan=np.inf)[:, problem.continuous].max(axis=1, initial=1)
+    # A piece in which a decision may fall either way is lost to the bounds, as a cell that a set's boundary cuts is.
+    fineness = max((counts[axis] for axis in problem.continuous), default=MAX_PIECES)
+    needs = np.clip(np.maximum(needs, decides * fineness), 1, MAX_PIECES)
+    room = min(max(_MOST_IMAGES / math.prod(counts), 16), MAX_PIECES)
 
     # One that is added to a state only widens the image, and on a rate it may change within the step.
     splittable = [name not in loop.states and not loop.continuous for name in loop.disturbance]
@@ -48,20 +53,22 @@ def _share(needs: Floats, room: float) -> list[int]:
 
 
 @lru_cache(maxsize=4)
-def _blurs(problem: Problem) -> Floats:
-    """(sources and disturbances, states): how wide each alone makes the image of a typical point."""
+def _blurs(problem: Problem) -> tuple[Floats, Bools]:
+    """For each source and disturbance: how wide it makes a typical point's image, and whether it sways a decision."""
     whole = problem.unsplit
     low = np.r_[whole.pieces[LOW].min(axis=0), problem.ranges[:, 0]]
     high = np.r_[whole.pieces[HIGH].max(axis=0), problem.ranges[:, 1]]
     generator, count = np.random.default_rng(0), len(problem.noise.sources)
-    points = generator.uniform(problem.domain.low, problem.domain.high, (_PROBES, problem.size))
-    points = np.vstack([points, problem.scenario.initial.sample(_PROBES // 2, generator)])
-    blurs = []
+    probes = problem.draw_states(_PROBES, generator), problem.scenario.initial.sample(_PROBES // 2, generator)
+    points = wrap(problem.rings, np.vstack(probes))
+    blurs, decides = [], []
     for varying in np.eye(len(low), dtype=bool):
         # The others stay off their middle, where a factor would often be 0.
         least, most = (np.where(varying, end, 0.4 * low + 0.6 * high) for end in (low, high))
         pieces = np.array([least, most, least, most - least, 0 * low])[:, None, :count]
         branches = Branches(pieces, np.ones((2, 1)), 0.0, np.array([least, most])[:, None, count:], 1)
-        image = Motion.of(problem, branches, Boxes.between(points, points), 0, Budget()).image()
-        blurs.append(np.minimum(image.high - image.low, np.subtract(problem.domain.high, problem.domain.low) * 4))
-    return np.mean(blurs, axis=1)
+        image = Motion.of(problem, branches, Boxes.between(points, points), 0, Budget()).unwrapped_image()
+        widths = np.minimum(image.high - image.low, np.subtract(problem.domain.high, problem.domain.low) * 4)
+        blurs.append(widths.mean(axis=0))
+        decides.append(len(image.owners) > len(points))
+    return np.array(blurs), np.array(decides)

@@ -1,15 +1,17 @@
 """A loop's noise, sorted into the part that the grid integrates exactly and the part that it splits into pieces."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import NormalDist
 
 import numpy as np
 
+from abstraction.grid.thresholds import as_discrete
 from closedloop.arrays import Floats
 from closedloop.errors import UnsupportedError
-from closedloop.noise import Correlated, Discrete, Gaussian, Uniform, cholesky
+from closedloop.noise import Correlated, Discrete, Gaussian, Noise, Uniform, cholesky
 from closedloop.rounding import EPS
 from closedloop.scenario import Loop
 
@@ -28,8 +30,9 @@ class Spread:
     std: float = 0.0
     """If it is Gaussian."""
     half: float = 0.0
-    """If it is uniform: on [−half, half], where each end may be off by `doubt`."""
+    """If it is uniform: on [−half, half]."""
     doubt: float = 0.0
+    """How far its ends, or the edges of the cells that it lands in, may be off."""
 
     @property
     def scale(self) -> float:
@@ -37,7 +40,13 @@ class Spread:
 
     def reach(self, tail: float) -> float:
         """A distance with at most `tail` beyond it."""
-        return window(tail) * self.std if self.std else self.half + 4 * self.doubt
+        return (window(tail) * self.std if self.std else self.half) + 4 * self.doubt
+
+    def misfit(self, edges: Floats, tail: float) -> float:
+        """The relative error that `doubt` gives a Gaussian integral over a cell, within the window."""
+        if not self.doubt:
+            return 0.0
+        return 4 * self.doubt * (1 / max(float(np.diff(edges).min()), 1e-300) + (window(tail) + 5) / self.std)
 
     @property
     def law(self) -> tuple[float, float, float]:
@@ -89,6 +98,8 @@ class Randomness:
                 spreads[name] = Spread(half=0.5 * noise.high - 0.5 * noise.low, doubt=4 * EPS * size)
                 if middle:
                     add(Discrete((middle,), (1.0,)), {name: 1.0})
+            elif name not in spreads and isinstance(noise, Uniform):
+                add(as_discrete(loop, name, noise), {name: 1.0})
             elif noise != Gaussian(0.0):
                 add(noise, {name: 1.0})
         return Randomness(tuple(spreads.values()), tuple(sources), np.reshape(columns, (-1, len(names))).T)
@@ -102,6 +113,21 @@ class Randomness:
     @property
     def is_random(self) -> bool:
         return bool(self.sources) or any(spread.scale for spread in self.spreads)
+
+
+def sources_of(noise: Mapping[str, Noise], names: Sequence[str]) -> tuple[tuple[Source, ...], Floats]:
+    """Independent sources, and the (names, sources) matrix that makes the noise of them. Entries are right to 2 ulp."""
+    sources: list[Source] = []
+    columns = []
+    for name, law in noise.items():
+        if not isinstance(law, Correlated):
+            sources.append(law)
+            columns.append([float(other == name) for other in names])
+        elif name == law.names[0]:
+            for column in law.factor.T:
+                sources.append(Gaussian(1.0))
+                columns.append([dict(zip(law.names, column, strict=True)).get(other, 0.0) for other in names])
+    return tuple(sources), np.reshape(columns, (-1, len(names))).T
 
 
 def _has_width(noise: Uniform) -> bool:

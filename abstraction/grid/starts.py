@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abstraction.grid.motion import Bounds
-from abstraction.grid.step import Field, Scheme, Stepper
-from abstraction.grid.values import Values, endings
+from abstraction.grid.image import Bounds
+from abstraction.grid.launch import Launch
+from abstraction.grid.scatter import Scatter
+from abstraction.grid.step import Scheme
+from abstraction.grid.values import Values
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.initial import START, InitialPart
@@ -16,18 +18,7 @@ from closedloop.initial import START, InitialPart
 _PIECES = 1024
 _ROUNDS = 24
 
-Valuation = Callable[[Boxes], Bounds]
-
-
-def value_of(stepper: Stepper, field: Field | None, boxes: Boxes, step: int, *, keep: bool = False) -> Bounds:
-    """Bounds for runs that start in a list of closed boxes, at a step. At the horizon there is no `field`."""
-    problem, payoff = stepper.scheme.problem, stepper.payoff
-    values = Values.filled(boxes.shape, payoff.final, payoff.final, 0)
-    for rows, part in stepper.bound(field, boxes, step, keep=keep) if field else ():
-        values.write((rows,), part)
-    within = np.broadcast_to(problem.domain.classify(boxes, START)[0], boxes.shape)
-    payoff.settle(values, endings(problem.scenario.property.fates(boxes, problem.instant(step)), within))
-    return values.lower, values.upper
+Valuation = Callable[[Launch], Values]
 
 
 class Worst(NamedTuple):
@@ -45,15 +36,40 @@ class Starts:
     """Pieces that cover the initial set, for the upper bound, and points proved to be in it, for the lower."""
 
     def __init__(self, scheme: Scheme) -> None:
-        self._initial, self._sides = scheme.problem.scenario.initial, scheme.cells.sides
-        slow = scheme.branches.count * (8 if scheme.problem.scenario.loop.continuous else 1)
-        self._batch = max(min(math.prod(scheme.cells.counts) // 24, _PIECES) // math.isqrt(slow), 64)
+        problem, cells = scheme.problem, scheme.cells
+        self._problem, self._initial, self._sides = problem, problem.scenario.initial, np.maximum(cells.sides, 1e-300)
+        self._batch = max(min(math.prod(cells.counts) // 24, _PIECES) // math.isqrt(scheme.box_cost), 64)
+        self._scatter = self._rough = None
+        if self._initial.noise:
+            self._scatter, self._rough = Scatter(scheme), Scatter(scheme, 1 / 16)
+            self._batch = max(min(math.prod(cells.counts) // (24 * self._scatter.count), self._batch), 4)
         parts, generator = self._initial.parts, np.random.default_rng(0)
         edges = [_cuts(part, self._sides, self._batch / len(parts)) for part in parts]
         low, high = (np.vstack(ends) for ends in zip(*(Boxes.grid(cuts).corners() for cuts in edges), strict=True))
         corners = [Boxes.vertices([axis[[0, -1]] for axis in cuts]).corners()[0] for cuts in edges]
-        points = np.vstack([*corners, *(part.sample(64, generator) for part in parts), 0.5 * low + 0.5 * high])
-        self.boxes, self._points = self._gather(low, high, points)
+        samples = [] if self._scatter else [part.sample(64, generator) for part in parts]
+        points = np.vstack([*corners, *samples, 0.5 * low + 0.5 * high])
+        self._boxes, self._points = self._gather(low, high, points)
+        self._glanced = self._valuation(self._boxes, self._rough)
+
+    def reach(self) -> Boxes:
+        """Boxes that hold every start but those in the tails that are dropped."""
+        return Boxes.between(*self._rough.around(*self._boxes.corners())) if self._rough else self._boxes
+
+    def _valuation(self, boxes: Boxes, scatter: Scatter | None) -> Callable[[Valuation], Bounds]:
+        """How to get bounds for each point of some boxes, as the middle of a random start if there is one."""
+        if not scatter:
+            launch = Launch.of(self._problem, *boxes.corners())
+            return lambda value: launch.joined(value(launch))
+        corners, copies = np.unique(np.hstack(boxes.corners()), axis=0, return_inverse=True)
+        low, high = np.hsplit(corners, 2)
+        scattered = Launch.of(self._problem, *scatter.around(low, high))
+
+        def average(value: Valuation) -> Bounds:
+            lower, upper = scatter.average(Boxes.between(low, high), scattered, value(scattered))
+            return lower[copies], upper[copies]
+
+        return average
 
     def _gather(self, low: Floats, high: Floats, points: Floats) -> tuple[Boxes, int]:
         """One list of the points that are starts and then the pieces that may hold one, and the count of points."""
@@ -64,17 +80,23 @@ class Starts:
         inside, outside = self._initial.region.classify(Boxes.between(low, high), START)
         return np.broadcast_to(inside, len(low)), np.broadcast_to(outside, len(low))
 
-    def glance(self, bounds: Bounds) -> tuple[float, float]:
-        """Bounds on the largest value, from those on `boxes`."""
+    def glance(self, value: Valuation) -> tuple[float, float]:
+        """Rough bounds on the largest value. Each call asks about the same launch."""
+        bounds = self._glanced(value)
         return float(bounds[0][: self._points].max(initial=0.0)), float(bounds[1].max())
 
-    def worst(self, value: Valuation) -> Worst:
-        """Halve the pieces with the highest bounds, until they add little to the gap at a point."""
-        boxes, count = self.boxes, self._points
+    def worst(self, value: Valuation, *, mirrored: bool = False) -> Worst:
+        """Halve the pieces with the highest bounds, until they add little to the gap at a point.
+
+        `mirrored` asks about 1 − value.
+        """
+        boxes, count = self._boxes, self._points
         low, high, upper = np.empty((0, len(self._sides))), np.empty((0, len(self._sides))), np.empty(0)
         best, start, at_points = (0.0, -1.0), None, 0.0
         for remaining in range(_ROUNDS, -1, -1):
-            (least, most), (new_low, new_high) = value(boxes), boxes.corners()
+            (least, most), (new_low, new_high) = self._valuation(boxes, self._scatter)(value), boxes.corners()
+            if mirrored:
+                least, most = 1 - most, 1 - least
             if count:
                 index = np.lexsort((most[:count], least[:count]))[-1]
                 if (least[index], most[index]) > best:

@@ -12,13 +12,14 @@ from abstraction.grid import taylor
 from abstraction.grid.axes import AxisPlan
 from abstraction.grid.branches import Branches
 from abstraction.grid.cells import Cells
+from abstraction.grid.image import Bounds, Image
 from abstraction.grid.lattice import Lattice
-from abstraction.grid.motion import Bounds, Image, Motion, all_means
+from abstraction.grid.motion import Motion, all_means
 from abstraction.grid.problem import Problem
 from abstraction.grid.splitting import split
 from abstraction.grid.tree import Tree
 from abstraction.grid.values import Payoff, Values, endings
-from closedloop.arrays import Floats
+from closedloop.arrays import Floats, Ints
 from closedloop.boxes import Boxes
 from closedloop.method import Budget
 from closedloop.rounding import EPS
@@ -38,14 +39,27 @@ class Scheme:
     def is_second_order(self) -> bool:
         problem = self.problem
         plain = not problem.scenario.loop.continuous and not len(problem.ranges)
-        return plain and taylor.suits(self.cells.edges, [spread.std for spread in problem.spreads])
+        return plain and taylor.suits(*self.cells.unrolled[:2], problem.continuous, problem.tail)
 
     @cached_property
     def branches(self) -> Branches:
         sides, stds = self.cells.sides, np.array([spread.std for spread in self.problem.spreads])
         if self.is_second_order:
-            sides = 2 * stds * taylor.spacing(sides / stds)
-        return split(self.problem, sides, math.prod(self.cells.counts))
+            noisy = stds > 0
+            coarser = 2 * stds[noisy] * taylor.spacing(sides[noisy] / stds[noisy]) / sides[noisy]
+            sides = sides * coarser.min()
+            sides[noisy] *= coarser / coarser.min()
+        return split(self.problem, sides, self.cells.counts)
+
+    @property
+    def slopes(self) -> int:
+        """How many a cell's planes have."""
+        return len(self.problem.continuous) * self.is_second_order
+
+    @property
+    def box_cost(self) -> int:
+        """About how many enclosures of a map one box's step is worth."""
+        return self.branches.count * (8 if self.problem.scenario.loop.continuous else 1)
 
     @property
     def substeps(self) -> int:
@@ -57,8 +71,8 @@ class Scheme:
     def plan(self, means: Bounds) -> list[AxisPlan]:
         problem = self.problem
         return [
-            AxisPlan.of(edges, spread, problem.tail, (float(least), float(most)), problem.size)
-            for edges, spread, least, most in zip(self.cells.edges, problem.spreads, *means, strict=True)
+            AxisPlan.of(edges, spread, problem.tail, (float(least), float(most)), len(problem.continuous))
+            for edges, spread, least, most in zip(*self.cells.unrolled[:2], *means, strict=True)
         ]
 
     @cached_property
@@ -66,7 +80,7 @@ class Scheme:
         """A lattice of sweeps grows too fast with the states, and without noise a wide image costs its area."""
         plans = self.plan(all_means(self.problem))
         noisy = any(plan.spread.scale for plan in plans)
-        return not any(plan.smooth for plan in plans) and (len(plans) > 2 or not noisy)
+        return not any(plan.smooth for plan in plans) and (len(self.problem.continuous) > 2 or not noisy)
 
     @property
     def chunk(self) -> int:
@@ -103,10 +117,12 @@ class Scheme:
         else:  # each slab's table of chances, which has a part for every axis
             rows = min(math.prod(map(float, counts)) * self.branches.count, 8 * 16.0 * max(counts))
             total += 16 * (size + 1) * rows * max(plan.window for plan in plans)
+        edges, spreads, copied = self.cells.unrolled
+        if copied:
+            total += 16 * (2 + self.slopes) * math.prod(len(axis) + 1.0 for axis in edges)
         if self.is_second_order:
-            axes = zip(self.cells.edges, problem.spreads, *means, strict=True)
-            nodes = [len(taylor.place_nodes(edges, spread.std, low, high, size)) for edges, spread, low, high in axes]
-            total += (24 + 24 * copies * (1 + size)) * cells + 28 * (size + 1) * (size + 2) * math.prod(nodes)
+            nodes, terms = taylor.field_size(edges, spreads, problem.continuous, means)
+            total += (24 + 24 * copies * (1 + self.slopes)) * cells + 56 * terms * math.prod(map(float, nodes))
             total += 48 * sum(float(count) * plan.window for count, plan in zip(nodes, plans, strict=True))
         return total
 
@@ -114,6 +130,8 @@ class Scheme:
 class _Placed(NamedTuple):
     """The images of a run of boxes, under every branch."""
 
+    owners: Ints | None
+    """Of the rows below, unless each box has one."""
     first: Any
     second: taylor.Spots | None
     endings: np.ndarray | None
@@ -132,15 +150,17 @@ class Stepper:
 
     def __init__(self, scheme: Scheme, payoff: Payoff, means: Bounds, budget: Budget) -> None:
         self.scheme, self.payoff, self.budget = scheme, payoff, budget
-        problem, edges = scheme.problem, scheme.cells.edges
+        problem, (edges, spreads, _) = scheme.problem, scheme.cells.unrolled
         tail = problem.tail if any(spread.std for spread in problem.spreads) else 0.0
         self._first = (Tree if scheme.shares_sweeps else Lattice)(scheme.plan(means), edges, tail)
-        stds = [spread.std for spread in problem.spreads]
-        self._second = taylor.Taylor(edges, stds, means, tail) if scheme.is_second_order else None
+        self._second = (
+            taylor.Taylor(edges, spreads, problem.continuous, means, tail) if scheme.is_second_order else None
+        )
         self._kept: dict[tuple[Boxes, int], _Placed] = {}
         self._room = 0.0 if problem.steps_differ else _KEPT_BYTES
 
     def expect(self, values: Values) -> Field:
+        values = self.scheme.cells.unrolled.values(values)
         first = self._first.expect((values.lower, values.upper), self.budget)
         if self._second is None or values.planes is None:
             return Field(first, None)
@@ -156,7 +176,9 @@ class Stepper:
                 placed = self._place(slab, step, not keep)
                 if keep and self._room > 0:
                     self._kept[boxes, rows.start] = placed
-                    self._room -= self.scheme.image_bytes * math.prod(slab.shape)
+                    count = self.scheme.branches.count
+                    images = math.prod(slab.shape) * count if placed.owners is None else len(placed.owners)
+                    self._room -= self.scheme.image_bytes * images / count
             yield rows, self._combine(self._look_up(field, placed, step))
 
     def _place(self, boxes: Boxes, step: int, once: bool) -> _Placed:
@@ -167,8 +189,9 @@ class Stepper:
         if reward and reward.affine:  # the views would keep all the forms alive
             reward = reward._replace(affine=type(reward.affine)(*(part.copy() for part in reward.affine)))
         return _Placed(
+            image.owners if len(image.owners) > len(motion.picks) else None,
             self._first.locate(image.low, image.high, once),
-            self._second.locate(image.affine) if self._second and image.affine else None,
+            self._second.locate(image) if self._second and image.affine else None,
             endings(image.fates, np.ones(1, bool)) if image.fates else None,
             reward,
         )
@@ -181,6 +204,8 @@ class Stepper:
             if self.scheme.problem.is_cut_short(step):
                 values.lower[:] = values.upper[:] = self.payoff.final
             self.payoff.settle(values, placed.endings)
+        if placed.owners is not None:
+            values = values.joined(placed.owners)
         if placed.reward:
             _earn(values, placed.reward, self.payoff.gain)
         return values
@@ -191,12 +216,9 @@ class Stepper:
         if branches.count == 1 and not branches.lost:
             return values
         lower, upper = (side.reshape(*branches.shape, -1) for side in (values.lower, values.upper))
-        planes, (least, most), rounding = values.planes, branches.masses, (branches.shape[1] + 8) * EPS
+        planes, most, rounding = values.planes, branches.masses[1], (branches.shape[1] + 8) * EPS
         if branches.shape[1] > 1 or branches.lost:
-            lower = np.maximum(np.einsum("cpn,p->cn", lower, least) * (1 - rounding) - 1e-300, 0)
-            # A product that underflows must not pass for a proved 0.
-            lost = branches.lost + 1e-250 * upper.any(axis=1)
-            upper = np.minimum((np.einsum("cpn,p->cn", upper, most) + lost) * (1 + rounding), 1)
+            lower, upper = branches.average(lower, upper)
         else:
             lower, upper = lower[:, 0], upper[:, 0]
         lower = lower[: branches.covers].min(axis=0) if self.payoff.gain else lower.max(axis=0)

@@ -12,6 +12,8 @@ from closedloop.rounding import UNDERFLOW, tail_bounds
 def _beyond(distance: float, law: tuple[float, float, float]) -> tuple[float, float]:
     """Bounds on the chance that a `Spread` exceeds `distance`, which may be off by an ulp."""
     std, half, doubt = law
+    if std and doubt:
+        return tail_bounds((distance + 4.0 * doubt) / std)[0], tail_bounds((distance - 4.0 * doubt) / std)[1]
     if std:
         return tail_bounds(distance / std)
     least, most = (half - distance - 4.0 * doubt) / (2.0 * half), (half - distance + 4.0 * doubt) / (2.0 * half)

@@ -1,4 +1,4 @@
-"""The second-order step, for Gaussian noise on every axis: from affine bounds on V to affine bounds on W.
+"""The second-order step, for Gaussian noise on some axes and none on the rest: affine bounds on V, then W.
 
 W and its first two derivatives at a node are separable convolutions of the cells' centres and slopes. Each image
 takes the expansion at its nearest node, with a proved third-order remainder. docs/grid.md gives the argument.
@@ -15,9 +15,10 @@ import numpy as np
 from abstraction.grid import expansion
 from abstraction.grid.axes import Windows
 from abstraction.grid.expansion import DEPTH_STEPS, QUADRATURE_ERROR
-from abstraction.grid.motion import Affine, Bounds
-from abstraction.grid.spread import window
-from abstraction.grid.values import Values
+from abstraction.grid.image import Bounds, Image
+from abstraction.grid.slices import Slices, Spans
+from abstraction.grid.spread import Spread, window
+from abstraction.grid.values import NO_PLANES, Values
 from closedloop.arrays import Floats, Ints
 from closedloop.jit import run_threaded
 from closedloop.matmul import TILE, tiled
@@ -31,19 +32,23 @@ _Terms = dict[tuple[tuple[int, ...], int | None], Floats]
 """By the axes of the derivatives taken so far, and by the axis of a slope that is still to be summed."""
 
 
-def suits(edges: Sequence[Floats], stds: Sequence[float]) -> bool:
+def suits(edges: Sequence[Floats], spreads: Sequence[Spread], continuous: list[int], tail: float) -> bool:
     """Whether enough cells are small enough for the expansion, and none is too extreme for its rounding."""
-    if not all(stds) or len(stds) > 4:
+    noisy = [axis for axis in continuous if spreads[axis].std]
+    if not noisy or len(continuous) > 4 or any(spread.half for spread in spreads):
         return False
-    sides = [np.diff(axis) / std for axis, std in zip(edges, stds, strict=True)]
+    sides = [np.diff(edges[axis]) / spreads[axis].std for axis in noisy]
     diagonal = math.hypot(*(np.median(side) for side in sides))
-    in_range = all(side.min() > 1e-100 and side.max() < 1e3 for side in sides) and _misfit(edges) < 1e-4
-    return in_range and diagonal <= (0.9 if len(stds) <= 2 else 0.45)
+    in_range = all(side.min() > 1e-100 and side.max() < 1e3 for side in sides)
+    is_fine = diagonal <= (0.9 if len(noisy) <= 2 else 0.45)
+    return in_range and is_fine and _misfit(edges, spreads, continuous, tail) < 1e-4
 
 
-def _misfit(edges: Sequence[Floats]) -> float:
-    """How far the ξ of an enclosure, whose box is rounded outward, may be from the cell's own."""
-    return max(float(16 * EPS * np.abs(axis).max() / np.diff(axis).min()) for axis in edges)
+def _misfit(edges: Sequence[Floats], spreads: Sequence[Spread], continuous: list[int], tail: float) -> float:
+    """How far the ξ of an enclosure or an image may be from the cell's own, and the error of copied edges."""
+    widths = (np.abs(edges[axis]).max() / max(np.diff(edges[axis]).min(), 1e-300) for axis in continuous)
+    copies = sum(spread.misfit(axis, tail) for axis, spread in zip(edges, spreads, strict=True))
+    return (16 if all(spreads[axis].std for axis in continuous) else 128) * EPS * float(max(widths)) + 4 * copies
 
 
 def spacing(sides: Floats) -> Floats:
@@ -63,6 +68,18 @@ def place_nodes(edges: Floats, std: float, low: float, high: float, axes: int) -
     return np.unique(np.interp(np.linspace(first, last, math.ceil(count) + 1), reached, fences))
 
 
+def field_size(
+    edges: Sequence[Floats], spreads: Sequence[Spread], continuous: list[int], means: Bounds
+) -> tuple[list[int], int]:
+    """The nodes or cells along each axis, and the terms of each side's expansion."""
+    counts = [
+        len(place_nodes(axis, spread.std, low, high, len(continuous))) if spread.std else len(axis) + 1
+        for axis, spread, low, high in zip(edges, spreads, *means, strict=True)
+    ]
+    noisy = sum(spread.std > 0 for spread in spreads)
+    return counts, (noisy + 1) * (noisy + 2) // 2 * (1 + len(continuous) - noisy)
+
+
 @cache
 def remainder_tables() -> Bounds:
     """At t = 0, 1/DEPTH_STEPS, ...: a lower bound on Φ(−t), and an upper one on |D³W| where W ≤ Φ(−t)."""
@@ -77,6 +94,7 @@ class Spots(NamedTuple):
 
     nodes: Ints
     shapes: Floats
+    spans: Spans | None
 
 
 class _Axis:
@@ -99,53 +117,76 @@ class _Axis:
 
 
 class Taylor:
-    def __init__(self, edges: Sequence[Floats], stds: Sequence[float], means: Bounds, tail: float) -> None:
-        size, reach = len(stds), window(tail)
-        self._stds = np.array(stds)
+    def __init__(
+        self, edges: Sequence[Floats], spreads: Sequence[Spread], continuous: list[int], means: Bounds, tail: float
+    ) -> None:
+        """The planes have a slope for each `continuous` axis."""
+        self._continuous, self._noisy = continuous, [axis for axis in continuous if spreads[axis].std]
+        self._sloped = [axis for axis in continuous if axis not in self._noisy]
+        self._still = self._sloped + [axis for axis in range(len(edges)) if axis not in continuous]
+        self._slices = Slices(self._still, len(self._sloped), edges, means)
+        size, reach = len(self._noisy), window(tail)
+        self._stds = np.array([spreads[axis].std for axis in self._noisy])
         self._axes = [
-            _Axis(axis, std, reach, place_nodes(axis, std, low, high, size))
-            for axis, std, low, high in zip(edges, stds, *means, strict=True)
+            _Axis(
+                edges[axis], std, reach, place_nodes(edges[axis], std, means[0][axis], means[1][axis], len(continuous))
+            )
+            for axis, std in zip(self._noisy, self._stds, strict=True)
         ]
-        self._shape = tuple(len(axis.nodes) for axis in self._axes)
+        self._shape = (*(len(axis.nodes) for axis in self._axes), math.prod(self._slices.shape))
         self._terms = [axes for order in range(3) for axes in combinations_with_replacement(range(size), order)]
-        rounding = 2 * sum(QUADRATURE_ERROR + axis.windows.rounding for axis in self._axes) + _misfit(edges)
+        rounding = 2 * sum(QUADRATURE_ERROR + axis.windows.rounding for axis in self._axes)
+        rounding += _misfit(edges, spreads, continuous, tail)
         self._allowances = (rounding, reach + 5, 2 * size * tail * (2 + 0.5 * reach**2))
 
-    def locate(self, image: Affine) -> Spots:
-        count, size = image.centre.shape
+    def locate(self, image: Image) -> Spots:
+        assert image.affine
+        form, size = image.affine, len(self._noisy)
+        parts = [np.ascontiguousarray(part[:, self._noisy] if self._still else part) for part in form[:4]]
         indices = [
             np.searchsorted(0.5 * axis.nodes[1:] + 0.5 * axis.nodes[:-1], centre)
-            for axis, centre in zip(self._axes, image.centre.T, strict=True)
+            for axis, centre in zip(self._axes, parts[0].T, strict=True)
         ]
         nodes = np.column_stack([axis.nodes[index] for axis, index in zip(self._axes, indices, strict=True)])
-        shapes = np.empty((count, 1 + 3 * size + size**2 * (2 if image.jitter.size else 1)))
-        arguments = (*(np.ascontiguousarray(part) for part in image), nodes, self._stds, shapes)
-        run_threaded(expansion.describe, count, *arguments, item_ns=5 * shapes.shape[1])
-        return Spots(np.ravel_multi_index(indices, self._shape), shapes)
+        shapes = np.empty((len(nodes), 1 + size * (3 + len(self._continuous) + size * bool(form.jitter.size))))
+        arguments = (*parts, np.ascontiguousarray(form.variances), nodes, self._stds, shapes)
+        run_threaded(expansion.describe, len(nodes), *arguments, item_ns=5 * shapes.shape[1])
+        spans = None
+        if self._still:
+            spans, usable = self._slices.locate(image.low, image.high, form)
+            shapes[~usable, 0] = np.inf
+        return Spots(np.ravel_multi_index([*indices, 0], self._shape), shapes, spans)
 
     def expect(self, planes: Floats, budget: Budget) -> Floats:
-        """A row for each node: the lower bound's terms, the upper's, the size of what they sum, and the depth."""
-        planes = planes[:, :, *(axis.windows.cells for axis in self._axes)]
-        count = len(self._terms)
-        field = np.empty((*self._shape, 2 * count + 2))
-        for side, (centres, *slopes) in enumerate(planes):
-            sums = self._sum(
-                {((), None): centres, **{((), axis): slope for axis, slope in enumerate(slopes)}}, 2, budget
-            )
-            for index, term in enumerate(self._terms):
-                field[..., side * count + index] = sums.pop((term, None)).T
+        """A row for each node: the lower bound's terms, the upper's, the size of what they sum, and the depth.
+
+        With noiseless axes there is a row for each of their cells too, and each of their slopes has its own terms.
+        """
+        planes = planes.transpose(0, 1, *(2 + axis for axis in self._noisy + self._still))
+        planes = planes[:, :, *(axis.windows.cells for axis in self._axes), *self._slices.cells]
+        planes = planes.reshape(*planes.shape[: 2 + len(self._axes)], -1)
+        field = np.empty((*self._shape, 2 * (1 + len(self._sloped)) * len(self._terms) + 2))
+        order, column = (*range(len(self._axes) - 1, -1, -1), len(self._axes)), 0
+        for centres, *others in planes:
+            slopes = dict(zip(self._continuous, others, strict=True))
+            parts: list[_Terms] = [{((), None): part} for part in (centres, *(slopes[axis] for axis in self._sloped))]
+            parts[0].update({((), index): slopes[axis] for index, axis in enumerate(self._noisy)})
+            for sums in (self._sum(terms, 2, budget) for terms in parts):
+                for term in self._terms:
+                    field[..., column], column = sums.pop((term, None)).transpose(order), column + 1
         sizes = np.maximum(np.abs(planes[0]).sum(axis=0), np.abs(planes[1]).sum(axis=0))
-        field[..., -2] = self._sum({((), None): sizes}, 0, budget)[(), None].T
+        field[..., -2] = self._sum({((), None): sizes}, 0, budget)[(), None].transpose(order)
         field = field.reshape(-1, field.shape[-1])
         # The third derivatives of W and of 1 − W have one size, so the smaller of the two decides.
         rounding, _, tail = self._allowances
-        error = rounding * field[:, -2] + tail
-        rarer = np.minimum(field[:, count] + error, 1 + 4 * EPS - field[:, 0] + error)
+        lower, upper = np.hsplit(field[:, : -2 : len(self._terms)], 2)
+        least, most = lower[:, 0] - np.abs(lower[:, 1:]).sum(axis=1), upper[:, 0] + np.abs(upper[:, 1:]).sum(axis=1)
+        rarer = np.minimum(most, 1 + 4 * EPS - least) + (rounding * field[:, -2] + tail)
         field[:, -1] = np.searchsorted(-remainder_tables()[0], -np.nan_to_num(rarer, nan=1.0), "right") - 1
         return field
 
     def _sum(self, terms: _Terms, orders: int, budget: Budget) -> _Terms:
-        """Convolve along one axis after another. The results have their axes reversed."""
+        """Convolve along one noisy axis after another. The results have those axes reversed."""
         for index, axis in enumerate(self._axes):
             sums: _Terms = {}
             while terms:
@@ -160,8 +201,12 @@ class Taylor:
 
     def improve(self, field: Floats, spots: Spots, values: Values, budget: Budget) -> Values:
         """Add affine bounds to the constant ones, and tighten those in place."""
-        count, size = len(spots.nodes), len(self._axes)
-        planes = np.empty((2, 1 + size, count))
-        arguments = ((0,) * size, field, *spots, remainder_tables()[1], self._allowances, values.lower, values.upper)
-        run_threaded(expansion.expand, count, *arguments, planes, item_ns=15 * size**2, check=budget.check)
+        (nodes, shapes, spans), size, symbols = spots, len(self._axes), len(self._continuous)
+        planes, added = np.empty((2, 1 + symbols, len(nodes))), NO_PLANES
+        if spans:
+            field, added = self._slices.gather(size, field, nodes, shapes, spans, symbols, budget)
+            nodes = np.arange(len(nodes))
+        tables = (remainder_tables()[1], self._allowances)
+        arguments = ((0,) * size, field, nodes, shapes, added, *tables, values.lower, values.upper, planes)
+        run_threaded(expansion.expand, len(nodes), *arguments, item_ns=15 * size * symbols, check=budget.check)
         return Values(values.lower, values.upper, planes)

@@ -12,7 +12,7 @@ import numpy as np
 
 from abstraction.grid import sweeps
 from abstraction.grid.axes import AxisPlan, Sweep, Windows, cover
-from abstraction.grid.motion import Bounds
+from abstraction.grid.image import Bounds
 from closedloop.arrays import Floats, Ints
 from closedloop.jit import run_threaded
 from closedloop.method import Budget

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from abstraction.grid import kernels
-from closedloop.arrays import Bools, Floats
+from closedloop.arrays import Bools, Floats, Ints
 from closedloop.jit import run_threaded
+from closedloop.rounding import EPS
 from closedloop.specification import Fates
 
 NO_PLANES = np.empty((2, 0, 0))
@@ -32,6 +33,29 @@ class Values:
         self.lower[where], self.upper[where] = part.lower.reshape(shape), part.upper.reshape(shape)
         if self.planes is not None and part.planes is not None:
             self.planes[:, :, *where] = part.planes.reshape(2, -1, *shape)
+
+    def joined(self, owners: Ints) -> "Values":
+        """Flat bounds for boxes that may be in any of their rows. `owners` gives each row's box, in order."""
+        is_first = np.diff(owners, prepend=-1) > 0
+        if is_first.all():
+            return self
+        firsts = np.flatnonzero(is_first)
+        lower, upper = np.minimum.reduceat(self.lower, firsts), np.maximum.reduceat(self.upper, firsts)
+        if self.planes is None:
+            return Values(lower, upper)
+        # The rows of a box share their mean slopes, and pay for the difference.
+        counts = np.diff(firsts, append=len(owners))
+        planes, shared = self.planes[..., firsts], counts > 1
+        rows, counts = self.planes[..., shared[owners]], counts[shared]
+        firsts = np.cumsum(counts) - counts
+        slopes = np.add.reduceat(rows[:, 1:], firsts, axis=2) / counts
+        error = np.abs(rows[:, 1:] - np.repeat(slopes, counts, axis=2)).sum(axis=1)
+        error += 16 * EPS * (error + np.abs(rows[:, 0]))
+        centres = np.minimum.reduceat(rows[0, 0] - error[0], firsts), np.maximum.reduceat(rows[1, 0] + error[1], firsts)
+        is_better = np.array([centres[0] > lower[shared], centres[1] < upper[shared]])
+        planes[:, 0, shared] = np.where(is_better, centres, [lower[shared], upper[shared]])
+        planes[:, 1:, shared] = np.where(is_better[:, None], slopes, 0.0)
+        return Values(lower, upper, planes)
 
 
 @dataclass(frozen=True)
