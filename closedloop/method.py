@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
@@ -144,6 +144,17 @@ def share_setting(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ScenarioError(f"`{name}` must be a number between 0 and 1, but is `{shorten(value)}`.")
     return float(value)
+
+
+def choice_setting(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ScenarioError(f"`{name}` must be one of {', '.join(choices)}, but is `{shorten(value)}`.")
+
+
+def flag_setting(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ScenarioError(f"`{name}` must be true or false, but is `{shorten(value)}`.")
+    return bool(value)
 
 
 def cells_setting(value: object) -> int | tuple[int, ...] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from closedloop.errors import ScenarioError, UnsupportedError
 from closedloop.memory import available_memory
-from closedloop.method import Budget, Claim, Finding, Method, cells_per_axis, require_memory
+from closedloop.method import Budget, Claim, Finding, Method, cells_per_axis, flag_setting, require_memory
 from closedloop.scenario import Scenario
 from closedloop.simulate import Runs
 from hj.evidence import BackwardWatch, Evidence, ForwardWatch, sample_runs
@@ -42,7 +42,7 @@ class LevelSet(Settings, Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_flag("prove")
+        self._set("prove", flag_setting("prove", self.prove))
 
     @property
     def seeks_proof(self) -> bool:

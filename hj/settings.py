@@ -1,14 +1,12 @@
 """The solver's settings, checked when they are made."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-import numpy as np
-
-from closedloop.errors import ScenarioError, shorten, suggest
-from closedloop.method import whole_setting
+from closedloop.errors import ScenarioError, shorten
+from closedloop.method import choice_setting, flag_setting, whole_setting
 from hj.schemes import GHOSTS, SCHEMES
 
 _MOST_TIMES = 100_000
@@ -36,12 +34,12 @@ class Settings:
     """Compute only within about this many cells of the front. Values farther out are clipped."""
 
     def __post_init__(self) -> None:
-        self._check_choice("precision", ("float64", "float32"))
-        self._check_choice("scheme", SCHEMES)
+        choice_setting("precision", self.precision, ("float64", "float32"))
+        choice_setting("scheme", self.scheme, SCHEMES)
         if self.direction is not None:
-            self._check_choice("direction", ("forward", "backward"))
+            choice_setting("direction", self.direction, ("forward", "backward"))
         if self.tube is not None:
-            self._check_flag("tube")
+            self._set("tube", flag_setting("tube", self.tube))
         if cells := _listed(self.cells):
             self._set("cells", tuple(whole_setting("cells", count, GHOSTS) for count in cells))
         if times := _listed(self.times):
@@ -62,16 +60,6 @@ class Settings:
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
-
-    def _check_choice(self, name: str, choices: Collection[str]) -> None:
-        value = getattr(self, name)
-        if not isinstance(value, str) or value not in choices:
-            raise ScenarioError(f"`{name}` cannot be `{shorten(value)}`. {suggest(shorten(value), choices)}")
-
-    def _check_flag(self, name: str) -> None:
-        if not isinstance(value := getattr(self, name), bool | np.bool_):
-            raise ScenarioError(f"`{name}` must be true or false, but is `{shorten(value)}`.")
-        self._set(name, bool(value))
 
 
 def _listed(value: object) -> tuple[object, ...] | None:

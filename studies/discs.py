@@ -56,7 +56,7 @@ def draw_thesis(axes, file, bound):
 def draw_margin(axes, file, bound, controller):
     """With the cells from which it is proved to arrive in time."""
     scenario = pushed(file, bound, **{"controller.network.file": controller})
-    result = verifier.verify(scenario, "invariant")
+    result = verifier.verify(scenario, verifier.Invariant(focus="domain"))
     draw_cut(axes, result, [0, 1])
     return result.verdict
 

@@ -3,7 +3,9 @@ import pytest
 from support import ROOT, runs_from, scenario_of
 
 import verifier
-from abstraction.invariant.cells import Cells, Moves
+from abstraction.invariant import method, moves
+from abstraction.invariant.cells import Cells
+from abstraction.invariant.moves import Moves
 from closedloop.method import Budget
 
 SQUARE = {"x": [-2, 2], "y": [-2, 2]}
@@ -145,3 +147,17 @@ def test_free_space_lies_inside_and_its_coverage_is_a_lower_bound():
 def test_the_study_of_the_discs():
     assert verifier.verify(verifier.load(ROOT / "scenarios" / "discs-thesis.yaml")).witness
     assert verifier.verify(verifier.load(ROOT / "scenarios" / "discs-safe.yaml"), "invariant").verdict == "safe"
+
+
+@pytest.mark.parametrize(("layers", "goal"), [(1000, {}), (1000, {"reach": {"x": [-0.05, 0.05]}}), (2, {})])
+def test_following_the_initial_set_decides_as_the_whole_domain_does(layers, goal, monkeypatch):
+    monkeypatch.setattr(method, "_FIRST_CELLS", 16)
+    monkeypatch.setattr(method, "_FEW_CELLS", 16)
+    monkeypatch.setattr(moves, "_MOST_LAYERS", layers)
+    question = {"domain": SQUARE, "avoid": "(x - 0.3)**2 + (y - 1)**2 <= 0.01", **goal}
+    scenario = scenario_of(SPIRAL, {"x": [0.7, 0.8], "y": [0.3, 0.4]}, "unbounded", **question)
+    near, whole = (verifier.verify(scenario, verifier.Invariant(focus=focus)) for focus in ("initial", "domain"))
+    assert near.verdict == whole.verdict == "safe" and near.finding.details["cells"] == whole.finding.details["cells"]
+    assert near.finding.details["cells"][0] > 16 and (near.share < whole.share or layers == 2)
+    corners = np.vstack(near.boxes)
+    assert whole.contains(corners).all() and not runs_from(scenario, corners).failed.any()

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import ClassVar
 
 import numpy as np
 
-from abstraction.invariant.cells import Cells, Moves, batches
+from abstraction.invariant.cells import Cells, batches
 from abstraction.invariant.images import images, supports
-from closedloop.arrays import Bools, Floats
+from abstraction.invariant.moves import Moves, explore
+from closedloop.arrays import Bools, Floats, Ints
 from closedloop.boxes import Boxes
 from closedloop.errors import UnsupportedError, shorten
 from closedloop.initial import START
@@ -23,13 +24,14 @@ from closedloop.method import (
     cells_for_total,
     cells_per_axis,
     cells_setting,
+    choice_setting,
     fits_in_memory,
     require_memory,
 )
 from closedloop.scenario import Loop, Scenario
 from closedloop.simulate import sample_starts
 
-_FIRST_CELLS, _MOST_CELLS, _MOST_STATES = 1 << 14, 1 << 23, 8
+_FIRST_CELLS, _FEW_CELLS, _MOST_CELLS, _MOST_STATES = 1 << 14, 1 << 17, 1 << 23, 8
 _CONTINUOUS_STEP = Fraction(1, 10)
 
 
@@ -47,8 +49,11 @@ class Invariant(Method):
 
     cells: int | Sequence[int] | None = None
     """On each axis: one number, or one for each state. By default they double until the initial set is held."""
+    focus: str = "initial"
+    """Once they have doubled past 131,072, only cells that runs from `initial` may enter are tried, unless `domain`."""
 
     def __post_init__(self) -> None:
+        choice_setting("focus", self.focus, ("initial", "domain"))
         object.__setattr__(self, "cells", cells_setting(self.cells))
 
     def solve(self, scenario: Scenario, budget: Budget) -> Iterator[Finding]:
@@ -59,8 +64,10 @@ class Invariant(Method):
             raise UnsupportedError(f"the invariant method takes up to {_MOST_STATES} states. Use flowpipe.")
         supports(scenario.loop.noise)
         supports(scenario.initial.noise)
+        finding = None
         for shape in self._shapes(scenario.loop):
-            finding = _examine(scenario, Cells.of(scenario, shape), budget)
+            is_focused = self.focus == "initial" and math.prod(shape) > _FEW_CELLS
+            finding = _examine(scenario, Cells.of(scenario, shape), finding if is_focused else None, budget)
             yield finding
             if finding.upper == 0 or not finding.details["initial_is_free"]:
                 return
@@ -96,19 +103,29 @@ def _bytes(shape: tuple[int, ...]) -> float:
     return math.prod(count + 1 for count in shape) * (16.0 * len(shape) + 60)
 
 
-def _examine(scenario: Scenario, cells: Cells, budget: Budget) -> Finding:
+def _examine(scenario: Scenario, cells: Cells, coarser: Finding | None, budget: Budget) -> Finding:
+    """With the finding on `coarser` cells, its set is only extended by what the initial set needs."""
     question, period = scenario.property, scenario.loop.period or _CONTINUOUS_STEP
     task = f"invariant set, {' x '.join(map(str, cells.shape))} cells"
     budget.report(task, 0)
-    fates = cells.fates(question, budget)
-    moves = _moves(scenario, cells, ~fates.may_fail & ~fates.must_arrive, period, task, budget)
+    fates, (under, on_grid) = cells.fates(question, budget), cells.under(scenario.initial, budget)
+    going, goal = ~fates.may_fail & ~fates.must_arrive, fates.must_arrive & ~fates.may_fail
+
+    def moves_from(sources: Ints) -> Moves:
+        return _moves(scenario, cells, sources[going.flat[sources]], period, task, budget)
+
+    moves = explore(under, goal, moves_from, going) if coarser else moves_from(np.flatnonzero(going))
+    if not moves:
+        assert coarser
+        limit = f"Runs from the initial set may fail for all that {' x '.join(map(str, cells.shape))} cells show."
+        return replace(coarser, limit=limit, suspects=None)
     if question.reach:
-        most_steps = math.inf if question.unbounded else question.horizon // period
-        members = moves.attracted(fates.must_arrive & ~fates.may_fail, most_steps, budget)
+        members = moves.attracted(goal, math.inf if question.unbounded else question.horizon // period, budget)
     else:
         members = moves.largest_invariant(cells.shape, budget)
+    if coarser:
+        members |= _finer(coarser.arrays["members"], cells.shape)
 
-    under, on_grid = cells.under(scenario.initial, budget)
     missing, possible = under[~members.flat[under]], max(int((~fates.must_fail).sum()), 1)
     starts = sample_starts(scenario, 1024, np.random.default_rng(0))
     is_free = on_grid and not question.fates(Boxes.between(starts, starts), START).must_fail.any()
@@ -128,15 +145,21 @@ def _examine(scenario: Scenario, cells: Cells, budget: Budget) -> Finding:
     return Finding(0.0, 1.0, Claim.PROVED, limit, suspects=suspects, details=details, arrays=arrays)
 
 
-def _moves(scenario: Scenario, cells: Cells, chosen: Bools, period: Fraction, task: str, budget: Budget) -> Moves:
-    """Of the chosen cells whose runs stay on the grid and do not fail on the way."""
-    sources = np.flatnonzero(chosen)
-    parts = [(sources[:0], *np.empty((2, 0, chosen.ndim), np.int32))]
+def _finer(members: Bools, shape: tuple[int, ...]) -> Bools:
+    """The same set on cells that have been halved some times, which leaves the old edges exactly where they were."""
+    for axis, count in enumerate(shape):
+        members = members.repeat(count // members.shape[axis], axis)
+    return members
+
+
+def _moves(scenario: Scenario, cells: Cells, sources: Ints, period: Fraction, task: str, budget: Budget) -> Moves:
+    """Of those of the cells whose runs stay on the grid and do not fail on the way."""
+    parts = [Moves(sources[:0], *np.empty((2, 0, len(cells.shape)), np.int32))]
     for rows in batches(len(sources)):
         budget.report(task, rows.start / len(sources))
         boxes, lower, upper, may_fail = images(scenario, *cells.corners(sources[rows]), period, budget)
         pieces, first, stop, held = cells.covering(lower, upper)
         owners = boxes[pieces]
         kept = np.bincount(owners, ~held | may_fail[pieces])[owners] == 0
-        parts.append((sources[rows][owners[kept]], first[kept], stop[kept]))
-    return Moves(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(Moves(sources[rows][owners[kept]], first[kept], stop[kept]))
+    return Moves.join(parts)

@@ -28,7 +28,9 @@ from closedloop.method import (
     cells_for_total,
     cells_per_axis,
     cells_setting,
+    choice_setting,
     fits_in_memory,
+    flag_setting,
     require_memory,
     share_setting,
     whole_setting,
@@ -40,7 +42,6 @@ _REFINEMENT_MEMORY = 3e9
 """Refinement stops here even on a larger machine, so that a question without an answer ends."""
 _FEW_PAIRS = 20_000
 """Searching each pair pays on a small graph, whose cells are large, unless they are about to be cut."""
-_CHOICES = {"solver": (None, "smt", "milp"), "caps": ("masses", "faces"), "focus": ("initial", "domain")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,12 +78,12 @@ class Polytope(Method):
         if self.max_cells is not None:
             object.__setattr__(self, "max_cells", whole_setting("max_cells", self.max_cells, 1))
         object.__setattr__(self, "precision", share_setting("precision", self.precision))
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ScenarioError(f"`{name}` must be `{choices[-2]}` or `{choices[-1]}`, but is `{shorten(value)}`.")
-        for name in ("normalize", "merge", "refine"):
-            if not isinstance(value := getattr(self, name), bool) and (name, value) != ("refine", None):
-                raise ScenarioError(f"`{name}` must be true or false, but is `{shorten(value)}`.")
+        choice_setting("caps", self.caps, ("masses", "faces"))
+        choice_setting("focus", self.focus, ("initial", "domain"))
+        if self.solver is not None:
+            choice_setting("solver", self.solver, ("smt", "milp"))
+        for name in ("normalize", "merge") if self.refine is None else ("normalize", "merge", "refine"):
+            object.__setattr__(self, name, flag_setting(name, getattr(self, name)))
         if not isinstance(self.solver_seconds, Real) or not 0 <= self.solver_seconds < math.inf:
             raise ScenarioError(f"`solver_seconds` must be 0 or more, but is `{shorten(self.solver_seconds)}`.")
         if self.tolerance is not None:

@@ -17,6 +17,7 @@ from verifier import __version__
 from verifier.folders import Summary, write_files, write_folder
 from verifier.learn.common import check_output, require_torch
 from verifier.learn.data import Data
+from verifier.methods import preferred_method
 from verifier.result import Result
 from verifier.scenario import Scenario, load
 from verifier.solve import check_timeout, verify
@@ -158,7 +159,9 @@ class _Judge:
     def _verify(self, scenario: Scenario, seconds: float) -> Result:
         seconds = max(min(seconds, self._deadline - time.monotonic()), 0.0)
         wants_set = scenario.property.unbounded and not scenario.is_random
-        return verify(scenario, "invariant" if wants_set else None, timeout=seconds, progress=self._progress)
+        whole: dict[str, Any] = {"focus": "domain"}  # so that the sets before and after can be compared
+        method = replace(preferred_method(scenario, "invariant"), **whole) if wants_set else None
+        return verify(scenario, method, timeout=seconds, progress=self._progress)
 
     def verdict(self, scenario: Scenario, patience: float = 1.0) -> Result:
         """Early rounds have little `patience`, as another round is often quicker than a hard proof."""
