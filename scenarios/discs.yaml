@@ -23,3 +23,5 @@ property:
     - (x - 0.8)**2 + (y - 1.5)**2 <= 0.26
   reach: (x - 1.6)**2 + (y - 1.8)**2 <= 0.04
 reward: -1.2*to_goal + 0.2*to_first + 0.2*to_second - 0.1
+methods:                 # `verifier run` estimates whether any controller could do the job
+  levelset: {cells: [33, 33, 3, 3], scheme: eno2, precision: float32, samples: 17}

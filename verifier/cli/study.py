@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,20 +45,9 @@ def compare(
 ) -> None:
     """Run every method, and write a report. Exits with 4 if results contradict each other."""
     with exit_statuses():
-        scenarios, folder = [load_scenario(file, overrides) for file in files], _folder(out, files[0], "comparison")
+        scenarios = [load_scenario(file, overrides) for file in files]
         names = methods and [name.strip() for entry in methods for name in entry.split(",")]
-        with show_progress() as progress:
-            comparison = verifier.compare(
-                scenarios,
-                names,
-                timeout=timeout,
-                sigmas=sigmas,
-                out=folder,
-                scheduler=scheduler,
-                progress=progress,
-                command=_command(),
-            )
-    _show(comparison, folder)
+    _run(partial(verifier.compare, scenarios, names, sigmas=sigmas), files[0], "comparison", out, timeout, scheduler)
 
 
 def sweep(
@@ -77,23 +67,12 @@ def sweep(
 ) -> None:
     """Verify a scenario for each of many values, and write a report."""
     with exit_statuses():
-        values, folder = dict(map(_values, vary or ())), _folder(out, file, "sweep")
+        values = dict(map(_values, vary or ()))
         if len(values) != len(vary or ()):
             raise ScenarioError("`--vary` names a key twice. List all its values at once.")
         scenario = load_scenario(file, overrides)
-        with show_progress() as progress:
-            comparison = verifier.sweep(
-                scenario,
-                values,
-                checkpoints=checkpoints,
-                method=method,
-                timeout=timeout,
-                out=folder,
-                scheduler=scheduler,
-                progress=progress,
-                command=_command(),
-            )
-    _show(comparison, folder)
+    study = partial(verifier.sweep, scenario, values, checkpoints=checkpoints, method=method)
+    _run(study, file, "sweep", out, timeout, scheduler)
 
 
 def margin(
@@ -108,20 +87,8 @@ def margin(
 ) -> None:
     """Find the largest scale of noise or disturbance that is proved safe, and the smallest proved unsafe."""
     with exit_statuses():
-        scenario, folder = load_scenario(file, overrides), _folder(out, file, "margin")
-        with show_progress() as progress:
-            comparison = verifier.margin(
-                scenario,
-                of,
-                tolerance=tolerance,
-                method=method,
-                timeout=timeout,
-                out=folder,
-                scheduler=scheduler,
-                progress=progress,
-                command=_command(),
-            )
-    _show(comparison, folder)
+        study = partial(verifier.margin, load_scenario(file, overrides), of, tolerance=tolerance, method=method)
+    _run(study, file, "margin", out, timeout, scheduler)
 
 
 def report(
@@ -139,12 +106,14 @@ def report(
     _show(comparison, folder)
 
 
-def _folder(out: Path | None, file: Path, kind: str) -> Path:
-    return out or Path("results", f"{file.stem}-{kind}")
-
-
-def _command() -> str:
-    return shlex.join(["verifier", *sys.argv[1:]])
+def _run(
+    study: Callable[..., "Comparison"], file: Path, kind: str, out: Path | None, timeout: float, scheduler: str | None
+) -> None:
+    """With the options that every study takes."""
+    folder, command = out or Path("results", f"{file.stem}-{kind}"), shlex.join(["verifier", *sys.argv[1:]])
+    with exit_statuses(), show_progress() as progress:
+        comparison = study(timeout=timeout, out=folder, scheduler=scheduler, progress=progress, command=command)
+    _show(comparison, folder)
 
 
 def _values(option: str) -> tuple[str, list[Any]]:
