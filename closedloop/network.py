@@ -12,19 +12,8 @@ from closedloop.evaluate import evaluate
 from closedloop.graph import Graph
 from closedloop.operations import Op
 
-_UNNAMED = {
-    Op.INPUT,
-    Op.CONSTANT,
-    Op.PICK,
-    Op.STACK,
-    Op.DENSE,
-    Op.NEGATE,
-    Op.ADD,
-    Op.SUBTRACT,
-    Op.MULTIPLY,
-    Op.DIVIDE,
-    Op.WHERE,
-}
+_ACTIVATIONS = {Op.RELU, Op.MAX, Op.MIN, *(op for op in Op if op > Op.POWER)}
+_MOST_SIZES = 12
 
 
 def as_batch(points: ArrayLike, width: int, name: str) -> Floats:
@@ -69,6 +58,10 @@ class Network:
 
     def __repr__(self) -> str:
         nodes = self.graph.nodes
-        sizes = [self.inputs, *(node.size for node in nodes if node.op == Op.DENSE)]
-        kinds = {node.op.name.lower() for node in nodes if node.op not in _UNNAMED}
-        return f"{'-'.join(map(str, sizes))} {'/'.join(sorted(kinds)) or 'linear'} network"
+        sizes = [str(self.inputs), *(str(node.size) for node in nodes if node.op == Op.DENSE)]
+        if len(sizes) > _MOST_SIZES:
+            sizes[2:-2] = ["..."]
+        kinds = {node.op.name.lower() for node in nodes if node.op in _ACTIVATIONS}
+        kind = "/".join(sorted(kinds)) or ("linear" if all(node.op <= Op.DENSE for node in nodes) else "")
+        choice = "with a choice" if any(node.op == Op.WHERE for node in nodes) else ""
+        return " ".join(filter(None, ["-".join(sizes), kind, "network", choice]))

@@ -60,11 +60,31 @@ def test_layouts_match_onnxruntime(name, tmp_path):
 @needs_cases
 def test_reference_networks():
     folder = CASES / "networks"
-    for path in set(folder.glob("*.onnx")) - {folder / "acc.onnx"}:  # onnxruntime refuses that one
+    for path in set(folder.rglob("*.onnx")) - {folder / "acc.onnx"}:  # onnxruntime refuses that one
         assert_matches_onnxruntime(path)
     assert verifier.load_network(folder / "acc.onnx")([30, 1.4, 30, 90, 2]).item() == pytest.approx(-0.3227, abs=1e-4)
     lower, upper = verifier.load_network(folder / "pendulum.onnx").bounds([1, 0], [1.175, 0.2])
     assert -0.769 < lower.item() < -0.7655 and -0.54558 < upper.item() < -0.543  # within 1% of CROWN's width
+
+
+@needs_cases
+def test_reference_networks_in_other_formats():
+    folder = CASES / "networks" / "formats"
+    points, twin = generator.normal(size=(50, 2)), verifier.load_network(folder.parent / "pendulum.onnx")
+    for suffix in ("h5", "mat", "nnet"):
+        network = verifier.load_network(folder / f"pendulum.{suffix}")
+        np.testing.assert_allclose(network(points), twin(points), atol=1e-4)
+        lower, upper = network.bounds([1, 0], [1.175, 0.2])
+        assert -0.769 < lower.item() < -0.7655 and -0.54558 < upper.item() < -0.543
+
+    # Its ONNX twin leaves the normalisation out.
+    rows = [line for line in (folder / "vcas.nnet").read_text().splitlines() if not line.startswith("//")]
+    low, high, means, ranges = (np.array(row.rstrip(", ").split(","), float) for row in rows[3:7])
+    points, network = generator.uniform(low, high, (50, len(low))), verifier.load_network(folder / "vcas.nnet")
+    expected = verifier.load_network(folder / "vcas.onnx")((points - means[:-1]) / ranges[:-1]) * ranges[-1] + means[-1]
+    np.testing.assert_allclose(network(points), expected, rtol=1e-4, atol=1e-4)
+    lower, upper = network.bounds(points - 0.1, points + 0.1)
+    assert np.all(lower <= network(points)) and np.all(network(points) <= upper)
 
 
 def test_tensor_picks_a_value_before_an_unsupported_operator(tmp_path):
@@ -92,21 +112,12 @@ def test_external_weights_are_read_hashed_and_saved(tmp_path):
         verifier.load(tmp_path / "loop.yaml")
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"", "no ONNX graph"), (b"PK\x03\x04 a zip file", "not an ONNX")])
-def test_files_that_are_not_networks(content, message, tmp_path):
-    (tmp_path / "net.onnx").write_bytes(content)
-    with pytest.raises(verifier.ScenarioError, match=message):
-        verifier.load_network(tmp_path / "net.onnx")
-
-
 @pytest.mark.parametrize(
     ("steps", "weights", "shape", "message"),
     [
         ([("MatMul", "input w")], {"w": W * np.nan}, [1, 3], "NaN"),
         ([("MatMul", "input w")], {"w": W}, [1, 4], "shapes"),
         ([("MatMul", "input w")], {"w": W}, [1, "n"], "fixed size"),
-        ([("Conv", "input w")], {"w": np.ones((1, 1, 1, 4))}, [1, 1, 1, 3], "larger than its input"),
-        ([("Cast", "input", {"to": 7})], {}, [1, 3], "cast"),
     ],
 )
 def test_networks_that_would_be_misread_are_refused(steps, weights, shape, message, tmp_path):

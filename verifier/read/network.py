@@ -40,7 +40,7 @@ def load_network(
     """Read an .onnx, .nnet, .h5, .keras or .mat file, or a torch module.
 
     The network computes its first output, or the tensor named. `inputs` is the size of a module's input, where that
-    is not the size that its first linear layer takes.
+    is not the size that one of its linear layers takes.
     """
     return read_network(
         Path(source) if isinstance(source, str | os.PathLike) else source, tensor, inputs=inputs

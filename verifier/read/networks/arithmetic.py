@@ -20,6 +20,7 @@ from verifier.read.networks.tensors import (
     finite,
     integers,
     is_integer,
+    move,
     reshape,
     typed,
 )
@@ -63,6 +64,35 @@ def _where(t: Tensors, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _both(t: Tensors, a: Tensor, b: Tensor) -> Tensor:
     return _where(t, a, b, np.array(0))
+
+
+def _equal(t: Tensors, a: Tensor, b: Tensor) -> Tensor:
+    return _both(t, _binary(Op.AT_MOST, t, a, b), _binary(Op.AT_MOST, t, b, a))
+
+
+def _is_nan(t: Tensors, x: Tensor) -> Tensor:
+    """False where x is defined, and undefined elsewhere."""
+    return typed(t.apply(Op.LESS, 1.0, t.apply(Op.MULTIPLY, x, 0.0)), True)
+
+
+def _round(t: Tensors, x: Tensor) -> Tensor:
+    """A policy for switches rounds a probability. A half goes to 0, which is even."""
+    node = t.builder.nodes[t.node(x)]
+    if node.op != Op.SIGMOID:
+        raise ValueError("only a sigmoid can be rounded. Write other steps with `where` in the scenario")
+    return t.apply(Op.LESS, 0.0, t.of_node(node.arguments[0], x.shape))
+
+
+def _one_hot(t: Tensors, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """A negative index counts from the end."""
+    if not is_integer(indices):
+        raise ValueError("its indices must be integers")
+    (count,) = integers(depth)
+    check_size([indices.size, count], indices)
+    column, levels = reshape(indices, (*indices.shape, 1)), np.arange(count)
+    is_on = _where(t, _equal(t, column, levels), np.array(1), _equal(t, column, levels - count))
+    off, on = (move(values, partial(np.take, indices=place)) for place in (0, 1))
+    return move(_where(t, is_on, on, off), partial(np.moveaxis, source=-1, destination=axis))
 
 
 def _cast(t: Tensors, x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
@@ -113,11 +143,16 @@ OPERATORS: Operators = {
     "Max": partial(_variadic, Op.MAX),
     "Mean": lambda t, *operands: t.apply(Op.DIVIDE, _variadic(Op.ADD, t, *operands), len(operands)),
     "Reciprocal": lambda t, x: t.apply(Op.DIVIDE, 1.0, x),
+    "Expm1": lambda t, x: t.apply(Op.SUBTRACT, t.apply(Op.EXP, x), 1.0),
+    "Log1p": lambda t, x: t.apply(Op.LOG, t.apply(Op.ADD, x, 1.0)),
     "Pow": _power,
     "Sign": lambda t, x: typed(t.apply(Op.SUBTRACT, t.apply(Op.LESS, 0, x), t.apply(Op.LESS, x, 0)), is_integer(x)),
     "Greater": lambda t, a, b: _binary(Op.LESS, t, b, a),
     "GreaterOrEqual": lambda t, a, b: _binary(Op.AT_MOST, t, b, a),
-    "Equal": lambda t, a, b: _both(t, _binary(Op.AT_MOST, t, a, b), _binary(Op.AT_MOST, t, b, a)),
+    "Equal": _equal,
+    "IsNaN": _is_nan,
+    "Round": _round,
+    "OneHot": _one_hot,
     "And": _both,
     "Or": lambda t, a, b: _where(t, a, np.array(1), b),
     "Not": lambda t, x: _where(t, x, np.array(0), np.array(1)),

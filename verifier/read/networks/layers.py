@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from closedloop.operations import Op
+from verifier.read.networks import limits
 from verifier.read.networks.arithmetic import Operators
 from verifier.read.networks.reductions import mean, reduce_axes, sum_of_squares
 from verifier.read.networks.tensors import (
@@ -28,6 +29,7 @@ def _product(t: Tensors, a: Tensor, b: Tensor) -> Tensor:
         raise ValueError(f"the shapes {a.shape} and {b.shape} do not make a dense layer")
     if not isinstance(b, Variable) and b.ndim <= 2:
         matrix = finite(b).reshape(len(b), -1).T
+        limits.WEIGHTS.check(a.size * len(matrix))
         check_size(shape := a.shape[:-1] + b.shape[1:], Variable(places := t.places(a)))
         return Variable(
             np.reshape([t.dense(Variable(row), matrix).places for row in places.reshape(-1, len(b))], shape)
@@ -57,7 +59,7 @@ def _gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Tensor:
-    if a.ndim > 2:  # MATLAB's early exports leave it to Gemm to flatten
+    if a.ndim > 2 and t.opset < 29:  # MATLAB's early exports leave it to Gemm to flatten
         a = reshape(a, (a.shape[0], -1))
     product = _product(t, _transposed(a) if transA else a, _transposed(b) if transB else b)
     scaled = t.apply(Op.MULTIPLY, product, alpha)

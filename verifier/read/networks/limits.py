@@ -19,7 +19,7 @@ class Limit(NamedTuple):
 
 OPERATORS = Limit(10_000, "operators")
 WEIGHTS = Limit(10_000_000, "weights, where a convolution counts as the dense layer that it equals")
-CONSTANTS = Limit(50_000_000, "numbers in all its tensors")
+NUMBERS = Limit(50_000_000, "numbers that its operators read and write")
 WIDTH = Limit(100_000, "values in one tensor that depends on the input")
 VALUES = Limit(2_000_000, "values to compute")
 NODES = Limit(50_000, "steps to compute, where each element that is moved on its own counts as one")

@@ -21,24 +21,37 @@ _OPTIONS = {
 
 
 def to_onnx(module: torch.nn.Module, inputs: int | None) -> bytes:
-    """The module's function in evaluation mode, on a batch of vectors. The module is left as it was."""
+    """The module's function in evaluation mode, on a batch of vectors. The module is left as it was.
+
+    The size of a vector is `inputs` or, failing that, the first that a linear layer takes and the whole module too.
+    """
     limits.WEIGHTS.check(sum(weights.numel() for weights in module.parameters()))
-    inputs = inputs or next((part.in_features for part in module.modules() if isinstance(part, torch.nn.Linear)), 0)
-    if not inputs:
+    layers = (part.in_features for part in module.modules() if isinstance(part, torch.nn.Linear))
+    failures = []
+    for size in filter(None, dict.fromkeys([inputs, *layers])):
+        try:
+            return _trace(module, size)
+        except ScenarioError:
+            raise
+        except Exception as error:  # the module is the user's code
+            failures.append((size, error))
+    if not failures:
         raise ScenarioError("it has no linear layer to show the size of its input. Give `inputs`.")
+    size, failure = failures[0]
+    raise ScenarioError(
+        f"torch cannot export it for an input of shape (1, {size}): {shorten(failure, 300)}. Give `inputs` if that "
+        "size is wrong, or export it to ONNX yourself."
+    ) from failure
+
+
+def _trace(module: torch.nn.Module, inputs: int) -> bytes:
     like = next((array for array in (*module.parameters(), *module.buffers()) if array.is_floating_point()), None)
     example = (torch.empty(0) if like is None else like).new_full((1, inputs), 0.5)
     stream = io.BytesIO()
     with _left_as_it_was(module), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.filterwarnings("ignore", category=TracerWarning, module=r"torch\.")  # its own checks
-        try:
-            torch.onnx.export(module.eval(), (example,), stream, **_OPTIONS)  # type: ignore[arg-type]
-        except Exception as error:  # the module is the user's code
-            raise ScenarioError(
-                f"torch cannot export it for an input of shape (1, {inputs}): {shorten(error, 300)} Give `inputs` if "
-                "that size is wrong, or export it to ONNX yourself."
-            ) from error
+        torch.onnx.export(module.eval(), (example,), stream, **_OPTIONS)  # type: ignore[arg-type]
     for warning in caught:
         if issubclass(warning.category, TracerWarning) and "registered as constants" not in str(warning.message):
             raise ScenarioError(

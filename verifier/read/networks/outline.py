@@ -9,11 +9,16 @@ from verifier.read.networks.protos import pb
 _LAYERS = ("Gemm", "MatMul", "Conv")
 
 
+def true_inputs(graph: "pb.GraphProto") -> list["pb.ValueInfoProto"]:
+    """MATLAB lists the weights among the inputs."""
+    stored = {weights.name for weights in graph.initializer}
+    return [value for value in graph.input if value.name not in stored]
+
+
 def needed_nodes(graph: "pb.GraphProto", wanted: str) -> list["pb.NodeProto"]:
     """In the order of evaluation."""
-    inputs = {value.name for value in graph.input} - {weights.name for weights in graph.initializer}
     computed = [name for node in graph.node for name in node.output if name]
-    names = [*inputs, *(weights.name for weights in graph.initializer), *computed]
+    names = [value.name for value in (*true_inputs(graph), *graph.initializer)] + computed
     if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
         raise ScenarioError("its tensors' names are repeated or damaged. Export it again.")
     if wanted not in names:

@@ -1,11 +1,14 @@
-"""ONNX's messages, read and written without `import onnx`, which would add most of a second to every command."""
+"""ONNX's messages, and the arrays in them."""
 
 import math
 import os
 import re
+import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +18,24 @@ from closedloop.errors import ScenarioError, shorten
 from verifier.read.files import read_file
 from verifier.read.networks.limits import MAX_BYTES, OPERATORS, WEIGHTS
 
+
+def _messages() -> ModuleType:
+    """`import onnx` would add 0.7 s to every command, and its generated module stands alone and takes 0.04 s.
+
+    protobuf gives that module the same classes as onnx's own copy, so the two can be mixed.
+    """
+    package = None if "onnx" in sys.modules else find_spec("onnx")
+    spec = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
+    if not spec or not spec.loader:
+        return import_module("onnx")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
 if TYPE_CHECKING:
-    from onnx import onnx_ml_pb2 as pb
-else:  # the generated module stands alone, and protobuf gives it the same classes as onnx's own copy
-    _spec = PathFinder.find_spec("onnx_ml_pb2", find_spec("onnx").submodule_search_locations)
-    _spec.loader.exec_module(pb := module_from_spec(_spec))
+    import onnx as pb
+else:
+    pb = _messages()
 
 __all__ = ["TYPES", "attribute_value", "embed_weights", "from_array", "parse_model", "pb", "to_array"]
 
@@ -30,8 +46,8 @@ TYPES: dict[int, np.dtype[Any]] = {
     pb.TensorProto.INT64: np.dtype("<i8"),
     pb.TensorProto.BOOL: np.dtype("?"),
 }
-_HALF_TYPES = (pb.TensorProto.FLOAT16, pb.TensorProto.BFLOAT16)
-FLOAT_TYPES = (pb.TensorProto.FLOAT, pb.TensorProto.DOUBLE, *_HALF_TYPES)
+FLOAT_TYPES = (pb.TensorProto.FLOAT, pb.TensorProto.DOUBLE, pb.TensorProto.FLOAT16, pb.TensorProto.BFLOAT16)
+_FIELDS: dict[int, str] = {pb.TensorProto.FLOAT: "float_data", pb.TensorProto.INT64: "int64_data"}
 
 
 def parse_model(content: bytes) -> "pb.ModelProto":
@@ -86,8 +102,8 @@ def to_array(stored: "pb.TensorProto") -> np.ndarray:
         raise ValueError(f"the tensor `{stored.name}` is damaged")
     if kind in TYPES and stored.HasField("raw_data"):
         array = np.frombuffer(stored.raw_data, TYPES[kind]).reshape(shape)
-    elif kind == pb.TensorProto.FLOAT:
-        array = np.array(stored.float_data, np.float32).reshape(shape)
+    elif kind in _FIELDS:
+        array = np.array(getattr(stored, _FIELDS[kind]), TYPES[kind]).reshape(shape)
     else:
         from onnx import numpy_helper
 

@@ -57,6 +57,8 @@ def is_integer(x: Tensor) -> bool:
 def typed(x: Tensor, integer: bool) -> Tensor:
     if isinstance(x, Variable):
         return replace(x, is_integer=integer)
+    if integer and not is_integer(x) and not np.all(np.abs(x) < 2**53):
+        raise ValueError("its integers are too large to compute with")
     return x.astype(np.int64 if integer else np.float64)
 
 
@@ -141,6 +143,7 @@ class Tensors:
 
     def scalars(self, x: Variable) -> list[int]:
         """A node for each element."""
+        limits.NODES.check(len(self.builder.nodes) + x.size)
         return [self.node(Variable(place)) for place in x.places.reshape(-1, 1)]
 
     def join(self, combine: Callable[..., np.ndarray], parts: Sequence[Tensor]) -> Tensor:

@@ -8,19 +8,16 @@ import numpy as np
 
 from closedloop.errors import ScenarioError, shorten
 from closedloop.graph import Builder, Graph
-from verifier.read.networks import activations, arithmetic, layers, layout, limits, reductions, windows
-from verifier.read.networks.outline import needed_nodes
+from verifier.read.networks import activations, arithmetic, constants_only, layers, layout, limits, reductions, windows
+from verifier.read.networks.outline import needed_nodes, true_inputs
 from verifier.read.networks.protos import FLOAT_TYPES, attribute_value, pb, to_array
-from verifier.read.networks.tensors import Tensor, Tensors, Variable, check_size, is_integer
+from verifier.read.networks.tensors import Tensor, Tensors, Variable
 
 OPERATORS = {
     name: reader
     for module in (activations, arithmetic, layers, layout, reductions, windows)
     for name, reader in module.OPERATORS.items()
 }
-_FOLDED_FOR_INTEGERS = {"Div", "Mod", "Pow", "Range"}
-_FOLDED = {"Floor", "Ceil", "Round", "Trilu"}
-"""Exports work out shapes and masks with these. They are taken for constants only, where they round nothing."""
 _STANDARD = ("", "ai.onnx")
 
 
@@ -29,8 +26,7 @@ def translate(model: "pb.ModelProto", tensor: str | None) -> Graph:
 
     Other branches are not read. A first axis counts as the batch, unless the network then makes no sense.
     """
-    stored = {weights.name for weights in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in stored]
+    inputs = true_inputs(model.graph)
     shapes = [[size.dim_value for size in value.type.tensor_type.shape.dim] for value in inputs]
     samples = [[1, *shape[1:]] if len(shape) > 1 else shape for shape in shapes]
     for value, shape in zip(inputs, samples, strict=True):
@@ -96,9 +92,12 @@ class _Translation:
         results, self._values = [self._value(value.name) for value in branch.output], outer
         return results
 
+    def _count(self, numbers: int) -> None:
+        self._numbers += numbers
+        limits.NUMBERS.check(self._numbers)
+
     def _keep(self, name: str, value: Tensor) -> None:
-        self._numbers += value.size
-        limits.CONSTANTS.check(self._numbers)
+        self._count(value.size)
         if self._tensors.is_batched(value) and value.shape[:1] not in ((), (1,)):
             raise ValueError("it mixes the samples of a batch")
         self._values[name] = value
@@ -113,32 +112,17 @@ class _Translation:
     def _run(self, node: "pb.NodeProto") -> Tensor | list[Tensor]:
         kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
         inputs = [self._value(name) if name else None for name in node.input]
+        self._count(sum(value.size for value in inputs if value is not None))
         constants = [value for value in inputs if isinstance(value, np.ndarray)]
-        is_folded = kind in _FOLDED or (kind in _FOLDED_FOR_INTEGERS and all(map(is_integer, constants)))
-        if is_folded and len(constants) == len(inputs):
-            return _fold(node, constants, self._tensors.opset)
         if kind == "If" and constants:
             return self._branch(node, *constants)
-        if kind not in OPERATORS:
+        reader = (len(constants) == len(inputs) and constants_only.reader(kind, constants)) or OPERATORS.get(kind)
+        if reader is None:
             raise ScenarioError(f"it uses the operator {shorten(kind)}, which is not supported. {_remedy(node)}")
         options = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
         if kind in ("Split", "BatchNormalization"):
             options["num_outputs"] = len(node.output)
-        return OPERATORS[kind](self._tensors, *inputs, **options)
-
-
-def _fold(node: "pb.NodeProto", constants: list[np.ndarray], opset: int) -> Tensor:
-    from onnx.reference import ReferenceEvaluator  # slow to import
-
-    check_size(np.broadcast_shapes(*(constant.shape for constant in constants)))
-    if node.op_type == "Range":
-        start, stop, step = (constant.item() for constant in constants)
-        check_size([(stop - start) // step])
-    if len(node.attribute) > 1 or any(attribute.type != attribute.INT for attribute in node.attribute):
-        raise ValueError("its attributes are not supported")
-    evaluator = ReferenceEvaluator(node, opsets={node.domain: opset})
-    (result,) = evaluator.run(None, dict(zip(node.input, constants, strict=True)))
-    return np.asarray(result)
+        return reader(self._tensors, *inputs, **options)
 
 
 def _remedy(node: "pb.NodeProto") -> str:
@@ -148,6 +132,10 @@ def _remedy(node: "pb.NodeProto") -> str:
         return "Export one step of the cell with its memory as an input and an output, and list that in `state`."
     if node.op_type == "If":
         return "Write the choice with `torch.where`, or with `where` in the scenario."
+    if node.op_type in ("Floor", "Mod"):
+        return "To wrap an angle, leave that out of the export and make the state `periodic`."
+    if str(node.domain).startswith("pkg."):  # where torch keeps a model's own functions
+        return "Export it with a later torch, or pass it through `onnx.inliner.inline_local_functions`."
     reads = f" (it reads `{shorten(node.input[0], 200)}`)" if node.input else ""
     return f"Choose a tensor before it with `tensor`{reads}, or use only the operators in docs/networks.md."
 
