@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import verifier
-from verifier.cli import examples, learn, results, study, verify
+from verifier.cli import examples, init, learn, results, study, verify
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -24,7 +24,14 @@ def _options(
     """Prove bounds on the risk of a control loop with a neural-network controller."""
 
 
-for _command in [*verify.COMMANDS, *examples.COMMANDS, *results.COMMANDS, *study.COMMANDS, *learn.COMMANDS]:
+for _command in [
+    *verify.COMMANDS,
+    *init.COMMANDS,
+    *examples.COMMANDS,
+    *results.COMMANDS,
+    *study.COMMANDS,
+    *learn.COMMANDS,
+]:
     app.command()(_command)
 
 
