@@ -15,6 +15,8 @@ from closedloop.operations import ELEMENTWISE
 from closedloop.rounding import EPS
 from closedloop.zonotope import Corners, diagonal, outward, radius, reduce_order, stacked
 
+MOST_ENCLOSURES = 4 * MOST_BRANCHES
+"""Of one set, in `follow`."""
 _CHUNK = 1024
 
 
@@ -28,23 +30,27 @@ class Branches(NamedTuple):
     high: Floats
     limits: Floats
     """Of the decisions, as `Decisions.graph` takes them."""
+    slabs: Floats
+    """(sets, count, n + 2) rows of (normal, least, most): least ≤ normal @ ξ ≤ most for the first n symbols."""
     rarity: Floats
-    """If positive, the branch is taken only where the fixed symbols have this much along a certain unit vector."""
+    """If positive, the branch is taken only where the gaussian symbols have this much along a certain unit vector."""
 
     def take(self, rows: np.ndarray | slice) -> Branches:
         return Branches._make(array[rows] for array in self)
 
     @staticmethod
     def join(parts: list[Branches]) -> Branches:
-        parents, zonotopes, *rest = zip(*parts, strict=True)
-        return Branches(np.concatenate(parents), stacked(zonotopes), *map(np.concatenate, rest))
+        fields = zip(*parts, strict=True)
+        return Branches._make(stacked(arrays) if arrays[0].ndim == 3 else np.concatenate(arrays) for arrays in fields)
 
 
-def image(graph: Graph, zonotopes: Floats, within: Corners, check: Check) -> Forms:
-    """Forms in which nearly every relaxation has a symbol."""
+def image(graph: Graph, zonotopes: Floats, within: Corners, gaussian: slice, check: Check) -> Forms:
+    """Forms in which nearly every relaxation has a symbol. `gaussian` is as in `enclose_forms`."""
     spare = min(sum(node.size for node in graph.nodes if node.op in ELEMENTWISE), 600)
     centre, generators = zonotopes[..., 0], zonotopes[..., 1:]
-    return enclose_forms(graph, centre, generators, within=within, spare=spare, share=1e-6, check=check)
+    return enclose_forms(
+        graph, centre, generators, within=within, spare=spare, share=1e-6, gaussian=gaussian, check=check
+    )
 
 
 def fresh_generators(forms: Forms, known: int) -> Floats:
@@ -53,23 +59,26 @@ def fresh_generators(forms: Forms, known: int) -> Floats:
     return reduce_order(fresh, 1, 4 * (forms.centre.shape[1] - 1))[..., 1:]
 
 
-def follow(decisions: Decisions, zonotopes: Floats, within: Corners, fixed: slice, check: Check) -> Branches:
+def follow(
+    decisions: Decisions, zonotopes: Floats, within: Corners, slabs: Floats, gaussian: slice, check: Check
+) -> Branches:
     """Each input of a set lies, with its outputs, in one of the set's branches. These come in their parents' order.
 
-    The `fixed` symbols keep their meaning and their whole range. The others may be scaled anew.
+    The `gaussian` symbols are as in `enclose_forms`, and keep their meaning. The others may be scaled anew. Each guard
+    that cuts a set adds a slab.
     """
     count = len(zonotopes)
     slack, rarity = np.zeros(zonotopes.shape[:2]), np.zeros(count)
-    whole = Branches(np.arange(count), zonotopes, slack, *within, decisions.free(count), rarity)
+    whole = Branches(np.arange(count), zonotopes, slack, *within, decisions.free(count), slabs, rarity)
     waiting = [whole.take(slice(first, first + _CHUNK)) for first in range(0, count, _CHUNK)]
     branches, done = np.ones(count, int), []
     while waiting:
         sets = waiting.pop()
-        forms = _forms(decisions, sets, check)
+        forms = _forms(decisions, sets, gaussian, check)
         is_open = decisions.open(forms.lower, forms.upper) & (branches[sets.parents] < MOST_BRANCHES)[:, None]
         cut, possible = is_open.any(axis=1), decisions.is_possible(sets.limits, forms.lower, forms.upper)
         if len(rows := np.flatnonzero(~cut & possible)):
-            done.append(_finish(decisions, sets.take(rows), Forms(*(array[rows] for array in forms)), fixed))
+            done.append(_finish(decisions, sets.take(rows), Forms(*(array[rows] for array in forms)), gaussian))
         if len(rows := np.flatnonzero(cut & possible)):
             np.add.at(branches, sets.parents[rows], 1)
             which, twice = is_open[rows].argmax(axis=1), np.tile(rows, 2)
@@ -77,22 +86,22 @@ def follow(decisions: Decisions, zonotopes: Floats, within: Corners, fixed: slic
             which = np.tile(which, 2)
             guards = Forms(*(array[twice, decisions.first_guard + which] for array in forms))
             least, most = (end[np.arange(len(twice)), which] for end in decisions.guard_ranges(halves.limits))
-            halves, empty = _obey(halves, *_as_rows(guards, sets.zonotopes.shape[2] - 1), least, most, fixed)
+            halves, empty = _obey(halves, *_as_rows(guards, sets.zonotopes.shape[2] - 1), least, most, gaussian)
             waiting += [halves.take(~empty)] if not empty.all() else []
     if not done:
-        return _finish(decisions, whole, _forms(decisions, whole, check), fixed)
+        return _finish(decisions, whole, _forms(decisions, whole, gaussian, check), gaussian)
     joined = Branches.join(done)
     return joined.take(np.argsort(joined.parents, kind="stable"))
 
 
-def _forms(decisions: Decisions, sets: Branches, check: Check) -> Forms:
+def _forms(decisions: Decisions, sets: Branches, gaussian: slice, check: Check) -> Forms:
     count, inputs, columns = sets.zonotopes.shape
     zonotopes = np.zeros((count, decisions.graph.inputs, columns + inputs * bool(sets.slack.any())))
     zonotopes[:, :inputs, :columns], zonotopes[:, inputs:, 0] = sets.zonotopes, sets.limits
     if sets.slack.any():
         zonotopes[:, :inputs, columns:] = diagonal(sets.slack)
     within = np.hstack([sets.low, sets.limits]), np.hstack([sets.high, sets.limits])
-    return image(decisions.graph, zonotopes, within, check)
+    return image(decisions.graph, zonotopes, within, gaussian, check)
 
 
 def _as_rows(forms: Forms, known: int) -> tuple[Floats, Floats]:
@@ -101,7 +110,7 @@ def _as_rows(forms: Forms, known: int) -> tuple[Floats, Floats]:
     return rows, (forms.remainder + radius(forms.slopes[..., known:])) * (1 + 2 * EPS)
 
 
-def _finish(decisions: Decisions, sets: Branches, forms: Forms, fixed: slice) -> Branches:
+def _finish(decisions: Decisions, sets: Branches, forms: Forms, gaussian: slice) -> Branches:
     """Add the outputs. The guards are now known more closely than when they were cut, so they narrow once more."""
     known, outputs = sets.zonotopes.shape[2] - 1, decisions.original.outputs
     inputs, least, most = sets.low.shape[1], *decisions.guard_ranges(sets.limits)
@@ -113,42 +122,63 @@ def _finish(decisions: Decisions, sets: Branches, forms: Forms, fixed: slice) ->
     fresh = fresh_generators(results, known)
     (result_rows, _), (guard_rows, guard_slack) = _as_rows(results, known), _as_rows(guards, known)
     zonotopes = np.concatenate([sets.zonotopes, result_rows, guard_rows], axis=1)
-    zonotopes = np.pad(zonotopes, ((0, 0), (0, 0), (0, fresh.shape[2] + order.shape[1])))
-    width = known + 1 + fresh.shape[2]
-    zonotopes[:, inputs : inputs + outputs, known + 1 : width] = fresh
+    zonotopes = np.pad(zonotopes, ((0, 0), (0, 0), (0, fresh.shape[2])))
+    zonotopes[:, inputs : inputs + outputs, known + 1 :] = fresh
+    first_slab = sets.slabs.shape[1]
     sets = sets._replace(
         zonotopes=zonotopes,
         slack=np.hstack([sets.slack, np.zeros_like(results.centre), guard_slack]),
         low=np.hstack([sets.low, results.lower, guards.lower]),
         high=np.hstack([sets.high, results.upper, guards.upper]),
+        slabs=np.pad(sets.slabs, ((0, 0), (0, order.shape[1]), (0, 0))),
     )
     kept, is_finite = np.ones(len(binds), bool), radius(zonotopes).max(axis=1) < 1e100
     for rank, which in enumerate(order.T):
         rows, row = np.flatnonzero(binds[each[:, 0], which] & is_finite & kept), inputs + outputs + rank
-        part = sets.take(rows)._replace(zonotopes=zonotopes[rows, :, : width + rank])
-        ranges = least[rows, which[rows]], most[rows, which[rows]]
-        part, empty = _obey(part, part.zonotopes[:, row], part.slack[:, row], *ranges, fixed)
-        zonotopes[rows, :, : width + rank + 1], kept[rows] = part.zonotopes, ~empty
-        sets.slack[rows], sets.low[rows], sets.high[rows] = part.slack, part.low, part.high
-        sets.rarity[rows] = part.rarity
+        part, ranges = sets.take(rows), (least[rows, which[rows]], most[rows, which[rows]])
+        part.slabs[:, first_slab + rank] = _slab(part.zonotopes[:, row], part.slack[:, row], *ranges, part.slabs)
+        part, empty = _obey(part, part.zonotopes[:, row], part.slack[:, row], *ranges, gaussian)
+        kept[rows] = ~empty
+        for whole, narrowed in zip(sets, part, strict=True):
+            whole[rows] = narrowed
     zonotopes, slack, low, high = (a[:, : inputs + outputs] for a in (zonotopes, sets.slack, sets.low, sets.high))
     return sets._replace(zonotopes=zonotopes, slack=slack, low=low, high=high).take(kept)
 
 
+def _slab(guard: Floats, slack: Floats, least: Floats, most: Floats, like: Floats) -> Floats:
+    """What a guard's range says of the slabs' symbols. It is scaled by a power of two to a size near 1."""
+    size = like.shape[2] - 2
+    normal, slack = guard[:, 1 : 1 + size], (slack + radius(guard[:, 1 + size :])) * (1 + 2 * EPS)
+    least, most = outward(least - guard[:, 0], most - guard[:, 0])
+    least, most = outward(least - slack, most + slack)
+    total = radius(normal) + 1e-100
+    ends = np.clip([np.fmax(least, -total), np.fmin(most, total)], -2 * total, 2 * total)
+    return np.ldexp(np.column_stack([normal, *ends]), -np.frexp(total)[1][:, None])
+
+
+def _rescaled(slabs: Floats, middle: Floats, half: Floats) -> Floats:
+    """The slabs in new symbols, where the old are middle + half·new."""
+    normals, size = slabs[..., :-2], slabs.shape[2] - 2
+    shift, slack = np.vecdot(normals, middle[:, None, :size]), (size + 8) * EPS * radius(slabs)
+    ends = np.stack([slabs[..., -2] - shift - slack, slabs[..., -1] - shift + slack], axis=2)
+    return np.concatenate([normals * half[:, None, :size], ends], axis=2)
+
+
 def _obey(
-    sets: Branches, guard: Floats, slack: Floats, least: Floats, most: Floats, fixed: slice
+    sets: Branches, guard: Floats, slack: Floats, least: Floats, most: Floats, gaussian: slice
 ) -> tuple[Branches, Bools]:
     """Narrow to where a value within `slack` of the row `guard` is from `least` to `most`. Says which are empty."""
     slopes = np.where(np.isfinite(slack)[:, None], guard[:, 1:], 0)
     least, most = outward(least - guard[:, 0], most - guard[:, 0])
     least, most = outward(least - slack, most + slack)
-    found = narrow(sets.zonotopes, slopes, least, most, fixed)
+    found = narrow(sets.zonotopes, slopes, least, most, gaussian)
     low, high = outward(found.low - sets.slack, found.high + sets.slack)
     low, high = np.fmax(sets.low, low), np.fmin(sets.high, high)
 
-    others = radius(slopes[:, : fixed.start]) + radius(slopes[:, fixed.stop :])
-    length = np.linalg.norm(slopes[:, fixed], axis=1) * (1 + (slopes.shape[1] + 8) * EPS) + 1e-150
+    others = radius(slopes[:, : gaussian.start]) + radius(slopes[:, gaussian.stop :])
+    length = np.linalg.norm(slopes[:, gaussian], axis=1) * (1 + (slopes.shape[1] + 8) * EPS) + 1e-150
     rarity = np.fmax(sets.rarity, (np.fmax(least, -most) - others * (1 + 2 * EPS)) / length)
     slack = (sets.slack + found.error) * (1 + 2 * EPS)
-    narrowed = Branches(sets.parents, found.zonotopes, slack, low, high, sets.limits, rarity)
+    slabs = _rescaled(sets.slabs, found.middle, found.half)
+    narrowed = Branches(sets.parents, found.zonotopes, slack, low, high, sets.limits, slabs, rarity)
     return narrowed, found.empty | np.any(low > high, axis=1)

@@ -13,6 +13,7 @@ from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes, float_range
 from closedloop.enclose import Forms, enclose_forms
 from closedloop.graph import Graph
+from closedloop.periodic import Circle
 from closedloop.zonotope import Corners, ball
 
 
@@ -52,9 +53,27 @@ class Cover(Boxes):
 
     def forms(self, graph: Graph) -> Forms:
         """Of a function of the states and the time, in the zonotopes' symbols."""
+        inputs, within = self.inputs()
+        return enclose_forms(graph, inputs[..., 0], inputs[..., 1:], within=within)
+
+    def inputs(self) -> tuple[Floats, Corners]:
+        """Zonotopes and corners of the states and the time."""
         times = [np.full((self.shape[0], 1), time) for time in float_range(self.start, self.end)]
         inputs = np.pad(self.zonotopes, ((0, 0), (0, 1), (0, 1)))
         inputs[:, -1:, 0], inputs[:, -1:, -1] = ball(*times)
         low, high = (np.hstack(pair) for pair in zip(self.corners(), times, strict=True))
         low[self.lost] = np.nan
-        return enclose_forms(graph, inputs[..., 0], inputs[..., 1:], within=(low, high))
+        return inputs, (low, high)
+
+    def turned(self, axis: int, circle: Circle, turns: Floats) -> Cover:
+        """The same states, less whole periods along an axis."""
+        low, high = (corner.copy() for corner in self.corners())
+        low[:, axis], high[:, axis] = circle.shift(low[:, axis], high[:, axis], turns)
+
+        def make_zonotopes() -> Floats:
+            zonotopes = np.pad(self.zonotopes, ((0, 0), (0, 0), (0, 1)))
+            centre = zonotopes[:, axis, 0]
+            zonotopes[:, axis, 0], zonotopes[:, axis, -1] = ball(*circle.shift(centre, centre, turns))
+            return zonotopes
+
+        return Cover.of((low, high), self.start, self.end, make_zonotopes)

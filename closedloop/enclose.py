@@ -40,7 +40,7 @@ def enclose(graph: Graph, low: Floats, high: Floats, check: Check = None) -> tup
     """
     varying = np.array([i for i in sorted(graph.used_inputs) if np.any(low[:, i] != high[:, i])], dtype=np.int64)
     # A symbol costs as much as an input, so only a few relaxations get one: those of 2% of their value or more.
-    return _run(graph, low, high, varying, _NO_FORMS, _NO_FORMS, 8, 0.02, check)
+    return _run(graph, low, high, varying, _NO_FORMS, _NO_FORMS, 8, 0.02, (0, 0), check)
 
 
 def enclose_forms(
@@ -51,18 +51,28 @@ def enclose_forms(
     within: tuple[Floats, Floats] | None = None,
     spare: int = 16,
     share: float = 0.02,
+    gaussian: slice = slice(0, 0),
     check: Check = None,
 ) -> Forms:
     """Affine forms of the outputs for the inputs `centre + generators @ ξ`, with each ξ in [−1, 1].
 
     `centre` is (n, inputs) and `generators` (n, inputs, symbols). The forms need hold only for inputs `within` the
     given corners. Up to `spare` relaxations whose radius is `share` of their value's get a new symbol.
+
+    With `gaussian` symbols, the forms hold only if, for each input and each value of the graph, those symbols add at
+    most the 2-norm of their slopes. The chance that they do not is the caller's to charge: see `count_values`.
     """
     low, high = within or (np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf))
     zonotopes = np.ascontiguousarray(np.concatenate([centre[..., None], generators], axis=2))
     forms = np.zeros((len(centre), graph.outputs, 1 + zonotopes.shape[2] + spare))
-    lower, upper = _run(graph, low, high, np.empty(0, np.int64), zonotopes, forms, spare, share, check)
+    normal = gaussian.start, gaussian.stop
+    lower, upper = _run(graph, low, high, np.empty(0, np.int64), zonotopes, forms, spare, share, normal, check)
     return Forms(forms[..., 1], forms[..., 2:], forms[..., 0], lower, upper)
+
+
+def count_values(graph: Graph) -> int:
+    """How many ranges one enclosure works out."""
+    return graph.inputs + to_program(graph).values
 
 
 def _run(
@@ -74,6 +84,7 @@ def _run(
     forms: Floats,
     spare: int,
     share: float,
+    gaussian: tuple[int, int],
     check: Check,
 ) -> tuple[Floats, Floats]:
     program, count = to_program(graph), len(low)
@@ -84,6 +95,6 @@ def _run(
     low, high = (np.require(corner.T, np.float64, ["C", "W"]) for corner in (low, high))
     lower, upper = np.empty((2, graph.outputs, count))
     block_ns = (lanes + 8) * rows * program.values + 0.02 * lanes * rows * len(program.numbers)
-    arguments = (program, (lanes, spare, float(share)), varying, low, high, zonotopes, lower, upper, forms)
+    arguments = (program, (lanes, spare, float(share)), gaussian, varying, low, high, zonotopes, lower, upper, forms)
     run_threaded(run_blocks, -(-count // lanes), *arguments, item_ns=block_ns, check=check)
     return lower.T, upper.T

@@ -18,17 +18,18 @@ from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.scenario import Scenario
 from closedloop.sets import Timed
 from closedloop.substep import Substep, substep
-from closedloop.zonotope import Corners, ball, diagonal, outward, radius, reduce_order
+from closedloop.zonotope import Corners, ball, diagonal, outward, radius, reduce_order, stacked
 
 _GUESSES = 5
+_MOST_SLABS = 32
 
 
 class Flow:
     """Each set is a zonotope within a box, over all the inputs of the loop's graph.
 
-    The first symbols are the start's, one for each state. `reserved` more follow for the caller's use, and order
-    reduction leaves all those alone. A set whose enclosure fails is lost: its boxes become unbounded,
-    and its zonotope means nothing. Callers silence numpy's warnings.
+    The first symbols are the start's, one for each state. `reserved` more follow for Gaussians, as in
+    `enclose_forms`, and order reduction leaves all those alone. A set whose enclosure fails is lost: its boxes
+    become unbounded, and its zonotope means nothing. Callers silence numpy's warnings.
     """
 
     def __init__(
@@ -45,8 +46,14 @@ class Flow:
         self.pieces = np.arange(count)
         """Which of the starts each row is from, in order."""
         self.rarity = np.zeros(count)
-        """The greatest `Branches.rarity` on each row's way, in terms of the reserved symbols at that step."""
-        self._reserved = slice(self.size, self.size + reserved)
+        """`Branches.rarity` at the last sample, in terms of the reserved symbols at that time."""
+        self.slabs = np.zeros((count, 0, self.size + 2))
+        """`Branches.slabs`: what the guards so far say of the first symbols."""
+        self.is_cut: Bools = np.zeros(count, bool)
+        """Whether a guard cut the set at the last sample."""
+        self.weights: Floats = np.ones(count)
+        """For the caller: how likely the draws that may lead to each set are, at most."""
+        self.reserved = slice(self.size, self.size + reserved)
         self.lost = np.zeros(count, bool)
         self.protected, self._kept = 1 + self.size + reserved, order * self.size
         self.zonotopes = np.zeros((count, self.loop.dynamics.inputs, self.protected))
@@ -71,7 +78,17 @@ class Flow:
     def take(self, rows: Ints) -> None:
         self.pieces, self.lost, self.rarity = self.pieces[rows], self.lost[rows], self.rarity[rows]
         self.zonotopes, self.low, self.high = self.zonotopes[rows], self.low[rows], self.high[rows]
-        self._growth = self._growth[:, rows]
+        self._growth, self.slabs, self.is_cut = self._growth[:, rows], self.slabs[rows], self.is_cut[rows]
+        self.weights = self.weights[rows]
+
+    def reshape(self, rows: Ints, zonotopes: Floats, slabs: Floats) -> None:
+        """Between steps, describe the states of some sets by other symbols. The corners are the caller's to move."""
+        order = np.arange(len(self.pieces))
+        order[rows] = len(order) + np.arange(len(rows))
+        self.slabs = stacked([self.slabs, slabs])[order]
+        self.zonotopes = stacked([self.zonotopes, zonotopes])[order]
+        used = self.zonotopes.any(axis=(0, 1)) | (np.arange(self.zonotopes.shape[2]) < self.protected)
+        self.zonotopes = self.zonotopes.compress(used, axis=2)
 
     def instant(self, time: Fraction) -> Cover:
         states = self.zonotopes[:, : self.size]
@@ -173,9 +190,10 @@ class Flow:
         inputs = self.zonotopes[:, : graph.inputs]
         within = self.low[:, : graph.inputs], self.high[:, : graph.inputs]
         if self.apart and (decisions := Decisions.of(graph)).nodes:
-            self._become(follow(decisions, inputs, within, self._reserved, self.budget.check), graph.inputs, rows)
+            branches = follow(decisions, inputs, within, self.slabs, self.reserved, self.budget.check)
+            self._become(branches, graph.inputs, rows)
         else:
-            forms, known = image(graph, inputs, within, self.budget.check), inputs.shape[2] - 1
+            forms, known = image(graph, inputs, within, self.reserved, self.budget.check), inputs.shape[2] - 1
             self.zonotopes[:, rows, 0], self.zonotopes[:, rows, 1:] = forms.centre, forms.slopes[..., :known]
             self.low[:, rows], self.high[:, rows] = forms.lower, forms.upper
             self._append(rows, fresh_generators(forms, known))
@@ -186,7 +204,10 @@ class Flow:
     def _become(self, branches: Branches, inputs: int, rows: slice) -> None:
         """Replace the sets by their branches, whose outputs go to `rows`."""
         self.take(branches.parents)
-        self.rarity = np.maximum(self.rarity, branches.rarity)
+        used = radius(branches.slabs) > 0
+        self.rarity, self.is_cut = branches.rarity, used[:, self.slabs.shape[1] :].sum(axis=1) > 0
+        newest = np.argsort(used, axis=1, kind="stable")[:, ::-1][:, : min(used.sum(axis=1).max(), _MOST_SLABS)]
+        self.slabs = np.take_along_axis(branches.slabs, newest[:, ::-1, None], axis=1)
         places = np.arange(self.low.shape[1])
         places[rows] = np.arange(inputs, branches.low.shape[1])
         # A guard speaks of the disturbances at this instant alone.
@@ -207,7 +228,7 @@ class Flow:
     def _lose(self, rows: Bools) -> None:
         if rows.any():
             self.lost = self.lost | rows
-            self.zonotopes[rows] = self.low[rows] = self.high[rows] = self._growth[:, rows] = 0
+            self.zonotopes[rows] = self.low[rows] = self.high[rows] = self._growth[:, rows] = self.slabs[rows] = 0
 
     def _unless_lost(self, low: Floats, high: Floats, also: Bools | bool = False) -> Corners:
         lost = (self.lost | also)[:, None]

@@ -24,6 +24,7 @@ from closedloop.rounding import EPS, UNDERFLOW, middle_and_radius, sum_above, su
 # A dense layer multiplies the rows from REMAINDER by |weights|, and those from MIDDLE by the weights.
 LOWER, UPPER, SIZE, REMAINDER, HALF_WIDTH, MIDDLE, CENTRE, SLOPES = range(8)
 SLOPE_A, SLOPE_B, OFFSET, RADIUS, RULE_LOWER, RULE_UPPER = range(6)
+Rows = tuple[int, int]
 
 
 @kernel
@@ -32,6 +33,7 @@ def run_blocks(
     stop: int,
     program: Program,
     layout: tuple[int, int, float],
+    gaussian: Rows,
     varying: Ints,
     low: Floats,
     high: Floats,
@@ -44,7 +46,8 @@ def run_blocks(
 
     `low`, `high`, `lower` and `upper` are (values, boxes). If `zonotopes` is not empty, it gives the inputs' forms
     as (boxes, inputs, centre and slopes), and `forms` takes the outputs' as (boxes, outputs, remainder, centre
-    and slopes). Otherwise each of the `varying` inputs gets a symbol.
+    and slopes). Otherwise each of the `varying` inputs gets a symbol. The slopes of the `gaussian` symbols count
+    towards a value's range by their 2-norm.
     """
     lanes, spare, share = layout
     symbols = zonotopes.shape[2] - 1 if len(zonotopes) else len(varying)
@@ -52,10 +55,11 @@ def run_blocks(
     rule = np.empty((6, lanes))
     heights = np.empty(program.slots, np.int64)  # how many rows of each slot are filled
     next_symbol = np.empty(lanes, np.int64)
+    normal = SLOPES + gaussian[0], SLOPES + gaussian[1]
     for first in range(start * lanes, stop * lanes, lanes):
         count = min(lanes, low.shape[1] - first)
-        _load(work, heights, SLOPES + symbols, varying, low, high, zonotopes, first, count)
-        _run(program, work, heights, SLOPES + symbols, rule, next_symbol, share)
+        _load(work, heights, SLOPES + symbols, varying, low, high, zonotopes, first, count, normal)
+        _run(program, work, heights, SLOPES + symbols, rule, next_symbol, share, normal)
         for i in range(len(lower)):
             slot = program.output + i
             for lane in range(count):
@@ -72,7 +76,14 @@ def run_blocks(
 
 @kernel
 def _run(
-    program: Program, work: Floats, heights: Ints, height: int, rule: Floats, next_symbol: Ints, share: float
+    program: Program,
+    work: Floats,
+    heights: Ints,
+    height: int,
+    rule: Floats,
+    next_symbol: Ints,
+    share: float,
+    normal: Rows,
 ) -> None:
     code, numbers = program.code, program.numbers
     for lane in range(work.shape[2]):
@@ -82,6 +93,8 @@ def _run(
         a, b, c = code[line, 3], code[line, 4], code[line, 5]
         if op == Op.DENSE:
             _dense(work, heights, height, numbers[c:], a, b, target, size)
+            for slot in range(target, target + size):
+                _tighten(work, height, slot, normal)
             continue
         for i in range(size):
             if op == Op.CONSTANT:
@@ -99,6 +112,7 @@ def _run(
                 else:
                     _rule(work, height, op, a + i, b + i, c + i, rule)
                 height = _apply(work, height, rule, a + i, b + i, target + i, next_symbol, share)
+                _tighten(work, height, target + i, normal)
             heights[target + i] = height
 
 
@@ -113,6 +127,7 @@ def _load(
     zonotopes: Floats,
     first: int,
     count: int,
+    normal: Rows,
 ) -> None:
     for slot in range(len(low)):
         heights[slot] = SLOPES
@@ -131,7 +146,7 @@ def _load(
                 for row in range(CENTRE, height):
                     work[slot, row, lane] = zonotopes[box, slot, row - CENTRE]
         if len(zonotopes):
-            _tighten(work, height, slot)
+            _tighten(work, height, slot, normal)
     for symbol in range(len(varying)):
         slot = varying[symbol]
         for lane in range(work.shape[2]):
@@ -189,11 +204,10 @@ def _dense(
             work[slot, CENTRE, lane] += offset
             work[slot, REMAINDER, lane] += allowance
         heights[slot] = height
-        _tighten(work, height, slot)
 
 
 @kernel
-def _tighten(work: Floats, height: int, slot: int) -> None:
+def _tighten(work: Floats, height: int, slot: int, normal: Rows) -> None:
     """Set SIZE, and narrow the interval to the form's range."""
     for lane in range(work.shape[2]):
         work[slot, SIZE, lane] = work[slot, REMAINDER, lane]
@@ -207,6 +221,22 @@ def _tighten(work: Floats, height: int, slot: int) -> None:
         work[slot, LOWER, lane] = centre - radius if centre - radius > least else least
         work[slot, UPPER, lane] = centre + radius if centre + radius < most else most
         work[slot, SIZE, lane] = abs(centre) + radius
+    if normal[0] < normal[1]:
+        _tighten_gaussian(work, height, slot, normal)
+
+
+@kernel
+def _tighten_gaussian(work: Floats, height: int, slot: int, normal: Rows) -> None:
+    for lane in range(work.shape[2]):
+        total = squares = 0.0
+        for row in range(normal[0], normal[1]):
+            total += abs(work[slot, row, lane])
+            squares += work[slot, row, lane] ** 2
+        centre, size = work[slot, CENTRE, lane], work[slot, SIZE, lane]
+        radius = size - abs(centre) - total + math.sqrt(squares) + 4 * height * EPS * size + 1e-150
+        least, most = work[slot, LOWER, lane], work[slot, UPPER, lane]
+        work[slot, LOWER, lane] = centre - radius if centre - radius > least else least
+        work[slot, UPPER, lane] = centre + radius if centre + radius < most else most
 
 
 @kernel
@@ -288,5 +318,4 @@ def _apply(
                 height += 1
             work[target, row, lane] = rule[RADIUS, lane]
             next_symbol[lane] += 1
-    _tighten(work, height, target)
     return height

@@ -8,8 +8,6 @@ from closedloop.arrays import Bools, Floats
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.zonotope import ball, outward, radius
 
-_WORTH_SHEARING = 0.9
-
 
 class Narrowed(NamedTuple):
     """Each point that meets the condition is within `error` of the zonotope, and between the corners."""
@@ -19,17 +17,19 @@ class Narrowed(NamedTuple):
     low: Floats
     high: Floats
     empty: Bools
+    middle: Floats
+    half: Floats
+    """Each old symbol is middle + half·(the new one)."""
 
 
 def narrow(zonotopes: Floats, slopes: Floats, least: Floats, most: Floats, fixed: slice) -> Narrowed:
-    """The points with least ≤ slopes @ ξ ≤ most, with one more symbol. The `fixed` symbols keep their values.
+    """The points with least ≤ slopes @ ξ ≤ most. The `fixed` symbols keep their values.
 
-    First each symbol's range is contracted, which adds no point. If the condition still cuts much off, then
-    x = (x − λ·slopes @ ξ) + λ·(slopes @ ξ) shears the set flat, and the new symbol spans the last term's range.
+    Each symbol's range is contracted, which adds no point. The corners also use x = (x − λ·slopes @ ξ) + λ·slopes @ ξ,
+    where the last term's range is known.
     """
     total = radius(slopes)
     least, most = np.fmax(least, -total), np.fmin(most, total)
-    empty = least > most
     joint = np.concatenate([zonotopes, np.pad(slopes, ((0, 0), (1, 0)))[:, None]], axis=1)
     error = (joint.shape[2] + 8) * EPS * radius(joint) + UNDERFLOW
 
@@ -37,21 +37,17 @@ def narrow(zonotopes: Floats, slopes: Floats, least: Floats, most: Floats, fixed
     middle[:, fixed], half[:, fixed] = 0, 1
     joint[..., 0] += np.vecdot(joint[..., 1:], middle[:, None])
     joint[..., 1:] *= half[:, None]
-    low, high = _corners(joint[:, :-1], error[:, :-1])
-
     centre, slopes, zonotopes = joint[:, -1, 0], joint[:, -1, 1:], joint[:, :-1]
-    total, slack = radius(slopes), 2 * error[:, -1]
-    middle, half = ball(np.fmax(least - centre - slack, -total), np.fmin(most - centre + slack, total))
-    shear = np.vecdot(zonotopes[..., 1:], slopes[:, None]) / (np.vecdot(slopes, slopes)[:, None] + 1e-300)
-    sheared = np.concatenate([zonotopes, (shear * half[:, None])[..., None]], axis=2)
-    sheared[..., 0] += shear * middle[:, None]
-    sheared[..., 1:-1] -= shear[..., None] * slopes[:, None]
-    error = 2 * error[:, :-1] + 8 * EPS * np.abs(shear) * total[:, None]
-    least, most = _corners(sheared, error)
+    total, slack, error = radius(slopes), 2 * error[:, -1], error[:, :-1]
+    low, high = _corners(zonotopes, error)
 
-    whole = ~(half < _WORTH_SHEARING * total)
-    sheared[whole, :, :-1], sheared[whole, :, -1] = zonotopes[whole], 0
-    return Narrowed(sheared, error, np.fmax(low, least), np.fmin(high, most), empty)
+    value, spread = ball(np.fmax(least - centre - slack, -total), np.fmin(most - centre + slack, total))
+    shear = np.vecdot(zonotopes[..., 1:], slopes[:, None]) / (np.vecdot(slopes, slopes)[:, None] + 1e-300)
+    sheared = np.concatenate([zonotopes, (shear * spread[:, None])[..., None]], axis=2)
+    sheared[..., 0] += shear * value[:, None]
+    sheared[..., 1:-1] -= shear[..., None] * slopes[:, None]
+    bottom, top = _corners(sheared, 2 * error + 8 * EPS * np.abs(shear) * total[:, None])
+    return Narrowed(zonotopes, error, np.fmax(low, bottom), np.fmin(high, top), least > most, middle, half)
 
 
 def _contract(slopes: Floats, total: Floats, least: Floats, most: Floats) -> tuple[Floats, Floats]:

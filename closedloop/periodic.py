@@ -113,13 +113,13 @@ class Repeated(Region):
         yield self
         yield from self.region.walk()
 
-    def _nearest(self, values: Floats) -> Floats:
+    def nearest(self, values: Floats) -> Floats:
         return np.round((values - self.middle) / self.circle.period)
 
     def classify(self, boxes: Boxes, time: Fraction) -> tuple[Bools, Bools]:
         low, high, axis = boxes.low[self.axis], boxes.high[self.axis], self.axis
         with np.errstate(all="ignore"):
-            turns = self._nearest(0.5 * low + 0.5 * high)
+            turns = self.nearest(0.5 * low + 0.5 * high)
             # A box this short meets no copy but the nearest and its neighbours. Any other may be anywhere.
             short = (high - low < 1.5 * self.circle.period) & (np.abs(turns) < _MOST_TURNS)
         low, high, turns = np.where(short, low, -np.inf), np.where(short, high, np.inf), np.where(short, turns, 0)
@@ -133,7 +133,7 @@ class Repeated(Region):
 
     def margin(self, points: Floats, time: Fraction, undefined: float) -> Floats:
         step = self.circle.period * (np.arange(points.shape[1]) == self.axis)
-        turns = np.nan_to_num(self._nearest(points[:, [self.axis]]), posinf=0, neginf=0)
+        turns = np.nan_to_num(self.nearest(points[:, [self.axis]]), posinf=0, neginf=0)
         margins = (self.region.margin(points - (turns + copy) * step, time, undefined) for copy in (-1, 0, 1))
         return reduce(np.minimum, margins)
 

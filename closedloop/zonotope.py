@@ -33,10 +33,10 @@ def radius(generators: Floats) -> Floats:
 
 
 def stacked(batches: Sequence[Floats]) -> Floats:
-    """One batch of several, which may differ in their count of symbols."""
-    out = np.zeros((sum(map(len, batches)), batches[0].shape[1], max(batch.shape[2] for batch in batches)))
+    """One batch of several, which may differ in their counts of rows and symbols."""
+    out = np.zeros((sum(map(len, batches)), *np.max([batch.shape[1:] for batch in batches], axis=0)))
     for batch, stop in zip(batches, np.cumsum([len(batch) for batch in batches]), strict=True):
-        out[stop - len(batch) : stop, :, : batch.shape[2]] = batch
+        out[stop - len(batch) : stop, : batch.shape[1], : batch.shape[2]] = batch
     return out
 
 

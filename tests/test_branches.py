@@ -52,7 +52,7 @@ def test_each_input_lies_with_its_outputs_in_a_branch():
     reach = radius(zonotopes[..., 1:]) + 1e-9
     with np.errstate(all="ignore"):
         box = zonotopes[..., 0] - reach, zonotopes[..., 0] + reach
-        found = follow(Decisions.of(graph), zonotopes, box, slice(0, 0), None)
+        found = follow(Decisions.of(graph), zonotopes, box, np.zeros((300, 0, 5)), slice(0, 0), None)
     directions = generator.normal(size=(60, 5))
     for symbols in random_symbols(generator, 60, 300, 4):
         points = zonotopes[..., 0] + np.einsum("nij,nj->ni", zonotopes[..., 1:], symbols)
