@@ -9,6 +9,7 @@ from closedloop.arrays import Floats, Ints
 from closedloop.forms import run_blocks
 from closedloop.graph import Graph
 from closedloop.jit import THREADS, run_threaded
+from closedloop.operations import ELEMENTWISE, Op
 from closedloop.program import to_program
 
 Check = Callable[[], None] | None
@@ -59,8 +60,8 @@ def enclose_forms(
     `centre` is (n, inputs) and `generators` (n, inputs, symbols). The forms need hold only for inputs `within` the
     given corners. Up to `spare` relaxations whose radius is `share` of their value's get a new symbol.
 
-    With `gaussian` symbols, the forms hold only if, for each input and each value of the graph, those symbols add at
-    most the 2-norm of their slopes. The chance that they do not is the caller's to charge: see `count_values`.
+    With `gaussian` symbols, the forms hold only if, for each value that `count_ranges` counts, those symbols add
+    at most the 2-norm of their slopes. The chance that they do not is the caller's to charge.
     """
     low, high = within or (np.full(centre.shape, -np.inf), np.full(centre.shape, np.inf))
     zonotopes = np.ascontiguousarray(np.concatenate([centre[..., None], generators], axis=2))
@@ -70,9 +71,15 @@ def enclose_forms(
     return Forms(forms[..., 1], forms[..., 2:], forms[..., 0], lower, upper)
 
 
-def count_values(graph: Graph) -> int:
-    """How many ranges one enclosure works out."""
-    return graph.inputs + to_program(graph).values
+def count_ranges(graph: Graph) -> int:
+    """The outputs, and the varying operands of all that is not linear: the values whose Gaussian part is bounded."""
+    count = graph.outputs
+    for node in graph.nodes:
+        varies = [graph.nodes[argument].op != Op.CONSTANT for argument in node.arguments[:2]]
+        is_scaling = (node.op == Op.MULTIPLY and not all(varies)) or (node.op == Op.DIVIDE and not varies[1])
+        if node.op in ELEMENTWISE and node.op not in (Op.NEGATE, Op.ADD, Op.SUBTRACT, Op.WHERE) and not is_scaling:
+            count += node.size * sum(varies)
+    return count
 
 
 def _run(

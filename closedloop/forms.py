@@ -47,7 +47,7 @@ def run_blocks(
     `low`, `high`, `lower` and `upper` are (values, boxes). If `zonotopes` is not empty, it gives the inputs' forms
     as (boxes, inputs, centre and slopes), and `forms` takes the outputs' as (boxes, outputs, remainder, centre
     and slopes). Otherwise each of the `varying` inputs gets a symbol. The slopes of the `gaussian` symbols count
-    towards a value's range by their 2-norm.
+    by their 2-norm in the ranges of the outputs, and of the operands of all that is not linear.
     """
     lanes, spare, share = layout
     symbols = zonotopes.shape[2] - 1 if len(zonotopes) else len(varying)
@@ -58,10 +58,12 @@ def run_blocks(
     normal = SLOPES + gaussian[0], SLOPES + gaussian[1]
     for first in range(start * lanes, stop * lanes, lanes):
         count = min(lanes, low.shape[1] - first)
-        _load(work, heights, SLOPES + symbols, varying, low, high, zonotopes, first, count, normal)
+        _load(work, heights, SLOPES + symbols, varying, low, high, zonotopes, first, count)
         _run(program, work, heights, SLOPES + symbols, rule, next_symbol, share, normal)
         for i in range(len(lower)):
             slot = program.output + i
+            if normal[0] < normal[1]:
+                _tighten_gaussian(work, heights[slot], slot, normal)
             for lane in range(count):
                 least, most = work[slot, LOWER, lane], work[slot, UPPER, lane]
                 defined = least <= most
@@ -93,8 +95,6 @@ def _run(
         a, b, c = code[line, 3], code[line, 4], code[line, 5]
         if op == Op.DENSE:
             _dense(work, heights, height, numbers[c:], a, b, target, size)
-            for slot in range(target, target + size):
-                _tighten(work, height, slot, normal)
             continue
         for i in range(size):
             if op == Op.CONSTANT:
@@ -107,12 +107,14 @@ def _run(
                         work[target + i, row, lane] = work[a + i, row, lane]
             else:
                 _extend(work, heights, b + i, height)
+                if normal[0] < normal[1] and not _is_linear(work, op, a + i, b + i):
+                    _tighten_gaussian(work, height, a + i, normal)
+                    _tighten_gaussian(work, height, b + i, normal)
                 if op == Op.RELU:
                     _relu_rule(work, a + i, rule)
                 else:
                     _rule(work, height, op, a + i, b + i, c + i, rule)
                 height = _apply(work, height, rule, a + i, b + i, target + i, next_symbol, share)
-                _tighten(work, height, target + i, normal)
             heights[target + i] = height
 
 
@@ -127,7 +129,6 @@ def _load(
     zonotopes: Floats,
     first: int,
     count: int,
-    normal: Rows,
 ) -> None:
     for slot in range(len(low)):
         heights[slot] = SLOPES
@@ -146,7 +147,7 @@ def _load(
                 for row in range(CENTRE, height):
                     work[slot, row, lane] = zonotopes[box, slot, row - CENTRE]
         if len(zonotopes):
-            _tighten(work, height, slot, normal)
+            _tighten(work, height, slot)
     for symbol in range(len(varying)):
         slot = varying[symbol]
         for lane in range(work.shape[2]):
@@ -204,10 +205,11 @@ def _dense(
             work[slot, CENTRE, lane] += offset
             work[slot, REMAINDER, lane] += allowance
         heights[slot] = height
+        _tighten(work, height, slot)
 
 
 @kernel
-def _tighten(work: Floats, height: int, slot: int, normal: Rows) -> None:
+def _tighten(work: Floats, height: int, slot: int) -> None:
     """Set SIZE, and narrow the interval to the form's range."""
     for lane in range(work.shape[2]):
         work[slot, SIZE, lane] = work[slot, REMAINDER, lane]
@@ -221,15 +223,24 @@ def _tighten(work: Floats, height: int, slot: int, normal: Rows) -> None:
         work[slot, LOWER, lane] = centre - radius if centre - radius > least else least
         work[slot, UPPER, lane] = centre + radius if centre + radius < most else most
         work[slot, SIZE, lane] = abs(centre) + radius
-    if normal[0] < normal[1]:
-        _tighten_gaussian(work, height, slot, normal)
+
+
+@kernel
+def _is_linear(work: Floats, op: int, a: int, b: int) -> bool:
+    """So for all that `count_ranges` leaves out."""
+    fixed_a = fixed_b = True
+    for lane in range(work.shape[2]):
+        fixed_a &= not work[a, LOWER, lane] < work[a, UPPER, lane]
+        fixed_b &= not work[b, LOWER, lane] < work[b, UPPER, lane]
+    is_scaling = (op == Op.MULTIPLY and (fixed_a or fixed_b)) or (op == Op.DIVIDE and fixed_b)
+    return is_scaling or op == Op.NEGATE or op == Op.ADD or op == Op.SUBTRACT or op == Op.WHERE
 
 
 @kernel
 def _tighten_gaussian(work: Floats, height: int, slot: int, normal: Rows) -> None:
     for lane in range(work.shape[2]):
         total = squares = 0.0
-        for row in range(normal[0], normal[1]):
+        for row in range(normal[0], min(normal[1], height)):
             total += abs(work[slot, row, lane])
             squares += work[slot, row, lane] ** 2
         centre, size = work[slot, CENTRE, lane], work[slot, SIZE, lane]
@@ -318,4 +329,5 @@ def _apply(
                 height += 1
             work[target, row, lane] = rule[RADIUS, lane]
             next_symbol[lane] += 1
+    _tighten(work, height, target)
     return height

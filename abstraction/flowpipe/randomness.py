@@ -18,7 +18,7 @@ import numpy as np
 from closedloop.arrays import Floats
 from closedloop.branches import MOST_ENCLOSURES
 from closedloop.decisions import Decisions
-from closedloop.enclose import count_values
+from closedloop.enclose import count_ranges
 from closedloop.flow import Flow
 from closedloop.graph import Graph
 from closedloop.noise import Discrete, Gaussian, Noise, Uniform
@@ -74,10 +74,10 @@ class Randomness:
         self.symbols = self._size + factor.shape[1] if factor.size or first.size else 0
         self.columns = slice(1 + self._size, 1 + self._size + self.symbols)
 
-        # A step bounds each new draw, each symbol after compression, each value of the graph, and each state.
+        # A step bounds each new draw, each symbol after compression, some values of the graph, and each state.
         graph = _sampled(loop)
         graph = Decisions.of(graph).graph if graph and branches > 1 else graph
-        values = self.symbols + 2 * self._size + (count_values(graph) if graph else 0)
+        values = self.symbols + 2 * self._size + (count_ranges(graph) if graph else 0)
         events = 2 * values * (MOST_ENCLOSURES if branches > 1 else 1)
         self.negligible = min(0.05 * (scenario.property.max_risk or 1e-8), 1e-4) / steps
         """The risk that a step may charge for tails."""
