@@ -228,12 +228,13 @@ def test_storm_gets_the_same_bound(name, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"solver": "gurobi"}, "`smt` or `milp`"),
-        ({"caps": "face"}, "`masses` or `faces`"),
+        ({"solver": "gurobi"}, "smt, milp"),
+        ({"caps": "face"}, "masses, faces"),
         ({"merge": "yes"}, "true or false"),
         ({"cells": 0}, "whole number"),
         ({"cells": (4, 4, 4)}, "one for each"),
         ({"cells": 10**7}, "of memory"),
+        ({"cells": 4000}, "of memory"),
         ({"cells": 4, "tolerance": 0.1}, "needs refinement"),
         ({"precision": 0}, "between 0 and 1"),
         ({"solver_seconds": -1}, "0 or more"),

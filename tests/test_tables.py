@@ -45,6 +45,8 @@ def test_each_form_gives_the_clean_files_numbers(form, tmp_path):
         (CLEAN + "1,2,nan\n", "sample 26"),
         ("x[0],θ,u\n1,2,3\n", "at least 20"),
         (CLEAN + "1,2,a\n", ":27: the column `u` has `a`"),
+        (CLEAN + "#N/A,2,3\n", "has `#N/A`"),
+        (CLEAN.upper(), "exactly these names"),
         (CLEAN + "1,2\n", ":27: the column `u` has no value"),
         (CLEAN.replace(".", ","), ":2: the row has 6 values"),
         (GERMAN + "1.234;1;1\n", "mix commas and points"),

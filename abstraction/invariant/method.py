@@ -74,7 +74,7 @@ class Invariant(Method):
 
     def _shapes(self, loop: Loop) -> Iterator[tuple[int, ...]]:
         count = 2 ** max(round(math.log2(cells_for_total(_FIRST_CELLS, loop))), 0)
-        shape = cells_per_axis(self.cells or count, loop)
+        shape = cells_per_axis(count if self.cells is None else self.cells, loop)
         what = f"an invariant set on {' x '.join(map(shorten, shape))} cells"
         if math.prod(count + 1 for count in shape) >= 1 << 31:
             raise UnsupportedError(f"{what} is past the limit of two billion. Lower `cells`.")

@@ -40,6 +40,8 @@ from closedloop.scenario import Scenario
 _FIRST_CELLS, _MORE_CELLS = 256, 200_000
 _REFINEMENT_MEMORY = 3e9
 """Refinement stops here even on a larger machine, so that a question without an answer ends."""
+_LEAST_EDGE_BYTES = 4
+"""A fifth of an edge's, as runs end in some cells."""
 _FEW_PAIRS = 20_000
 """Searching each pair pays on a small graph, whose cells are large, unless they are about to be cut."""
 
@@ -167,7 +169,10 @@ class Polytope(Method):
         if self.max_cells and cells > self.max_cells:
             raise ScenarioError(f"the first grid has {cells:,} cells, which is more than `max_cells`. Change one.")
         images = problem.layers * math.prod(problem.cases(cells).low.shape[:2])
-        self._require_memory(cells, cells * (400.0 + (200 + 32 * images) * problem.size))
+        self._require_memory(cells, needed := cells * (400.0 + (200 + 32 * images) * problem.size))
+        # Cutting millions of cells takes long, so a graph that plainly has too many edges is refused first.
+        reached = np.clip(4 * problem.noise.spread / problem.widths * counts, 1, counts).prod()
+        self._require_memory(cells, needed + _LEAST_EDGE_BYTES * cells * reached)
         return Partition(problem, counts, self.max_cells or _MORE_CELLS + cells * bool(self.cells), budget)
 
     def _require_memory(self, count: int, needed: float) -> None:

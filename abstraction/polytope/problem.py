@@ -79,9 +79,13 @@ class Problem:
         """How many different maps the steps have."""
         return max(self.steps, 1) if self.scenario.loop.uses_time else 1
 
+    @property
+    def widths(self) -> Floats:
+        return np.subtract(self.domain.high, self.domain.low)
+
     @cached_property
     def scale(self) -> Floats:
         """A length on each axis, such that cells should be about as many of them wide on all."""
-        widths, spread = np.subtract(self.domain.high, self.domain.low), self.noise.spread
+        widths, spread = self.widths, self.noise.spread
         typical = np.mean((spread / widths)[spread > 0]) if spread.any() else 1.0
         return np.where(spread > 0, spread, typical * widths)

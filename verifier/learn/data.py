@@ -27,7 +27,9 @@ def read_table(data: Data, groups: Mapping[str, Sequence[str]]) -> list[Floats]:
     for group, names in groups.items():
         missing = [name for name in names if name not in table]
         if missing and group not in table:
-            raise ScenarioError(f"{origin} has no column `{missing[0]}`. It needs these: {', '.join(needed)}.")
+            raise ScenarioError(
+                f"{origin} has no column `{missing[0]}`. It needs exactly these names: {', '.join(needed)}."
+            )
         try:
             array = np.array(table[group] if missing else np.transpose([table[name] for name in names]), np.float64)
         except (TypeError, ValueError):

@@ -14,6 +14,7 @@ from closedloop.errors import ScenarioError, shorten
 
 _DELIMITERS = ",;\t |"
 _MOST_TITLE_LINES = 100
+_COMMENT = re.compile(r"#(?![A-Z#])")  # unlike `#N/A` and `####`, which stand for lost numbers
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
 
@@ -22,12 +23,14 @@ def read_columns(content: bytes, wanted: Collection[str], origin: str) -> dict[s
     try:
         text = content.decode("utf-8-sig")
         names, delimiter, header = _header(text, wanted)
+        if not header:
+            return {}
         for name in {name for name in wanted if names.count(name) > 1}:
             raise ScenarioError(f"two columns have one name, `{name}`. Rename one.", f"{origin}:{header}")
         places = {name: names.index(name) for name in wanted if name in names}
         numbers, marks = array("d"), _DecimalMarks(origin)
         for line, cells in _rows(text, delimiter):
-            if line > header and any(map(str.strip, cells)) and not cells[0].startswith("#"):
+            if line > header and any(map(str.strip, cells)) and not _COMMENT.match(cells[0]):
                 if any(map(str.strip, cells[len(names) :])):
                     raise ScenarioError(
                         f"the row has {len(cells)} values, and the header {len(names)} names. "
@@ -42,7 +45,7 @@ def read_columns(content: bytes, wanted: Collection[str], origin: str) -> dict[s
         raise ScenarioError(f"this is not CSV: {shorten(error)}. Check its quotes.", origin) from None
     if delimiter != ";":
         marks.refuse_thousands()
-    return dict(zip(places, np.reshape(numbers, (-1, len(places) or 1)).T, strict=False))
+    return dict(zip(places, np.reshape(numbers, (-1, len(places))).T, strict=True))
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -51,7 +54,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _header(text: str, wanted: Collection[str]) -> tuple[list[str], str, int]:
-    """The first line that names the most of the columns: its names, its delimiter and its number."""
+    """The first line that names the most of the columns: its names, its delimiter, and its number or else 0."""
     candidates = [([""], ",", 0)]
     for number, line in enumerate(islice(io.StringIO(text[: 1 << 20], newline=""), _MOST_TITLE_LINES), start=1):
         for delimiter in _DELIMITERS:
