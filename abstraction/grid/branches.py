@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -16,6 +17,8 @@ MOMENT_ERROR = 1e-6
 """Allowance for a piece's mean and variance, in units of its radius."""
 
 LOW, HIGH, MEAN, RADIUS, VARIANCE, LEAST, MOST = range(7)
+
+_gauss_rule = cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +123,7 @@ def _split(source: Source, count: int, tail: float, cuts: Floats) -> Floats:
         masses, zero = weights / math.fsum(weights), np.zeros(len(values))
         return np.array([values, values, values, zero, zero, masses * (1 - 4 * EPS), masses * (1 + 4 * EPS)])
 
-    shares, weights = np.polynomial.legendre.leggauss(128)
+    shares, weights = _gauss_rule(128)
     shares = 0.5 + 0.5 * shares[:, None]
     if isinstance(source, Uniform):
         edges = np.unique(np.r_[np.linspace(source.low, source.high, count + 1), np.clip(cuts, *source.ends)])

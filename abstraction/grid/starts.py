@@ -41,7 +41,7 @@ class Starts:
         self._batch = max(min(math.prod(cells.counts) // 24, _PIECES) // math.isqrt(scheme.box_cost), 64)
         self._scatter = self._rough = None
         if self._initial.noise:
-            self._scatter, self._rough = Scatter(scheme), Scatter(scheme, 1 / 16)
+            self._scatter, self._rough = Scatter(scheme), Scatter(scheme, 1 / 4)
             self._batch = max(min(math.prod(cells.counts) // (24 * self._scatter.count), self._batch), 4)
         parts, generator = self._initial.parts, np.random.default_rng(0)
         edges = [_cuts(part, self._sides, self._batch / len(parts)) for part in parts]

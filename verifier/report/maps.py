@@ -47,8 +47,9 @@ def draw_reward(result: Result, reward_at: Query) -> Figure:
 def _draw_curves(axes: Axes, result: Result, query: Query, label: str) -> None:
     scenario = result.scenario
     assert scenario.domain
-    points = np.linspace(scenario.domain.low, scenario.domain.high, 600)
+    values = scenario.loop.discrete.get(0)
+    points = np.reshape(values, (-1, 1)) if values else np.linspace(scenario.domain.low, scenario.domain.high, 600)
     for bound, name in zip(query(points), ("lower", "upper"), strict=True):
-        axes.plot(points, bound, label=f"{name} bound")
+        axes.plot(points, bound, "o" if values else "-", label=f"{name} bound")
     axes.set(xlabel=scenario.loop.states[0], ylabel=label, title="Proved bounds from each start")
     axes.legend()
