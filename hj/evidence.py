@@ -51,8 +51,7 @@ def sample_runs(problem: Problem, budget: Budget) -> Runs | None:
     scenario, loop, generator = problem.scenario, problem.scenario.loop, np.random.default_rng(0)
     if loop.control:
         return None
-    steps = float(scenario.property.horizon / loop.period) if loop.period else 0.0
-    starts = scenario.initial.sample(int(np.clip(_RECORDED_STATES / (steps + 1), 4, _RUNS)), generator)
+    starts = scenario.initial.sample(int(np.clip(_RECORDED_STATES / (scenario.steps + 1), 4, _RUNS)), generator)
     signals = switching_disturbances(scenario, len(starts), generator)
     return simulate(scenario, starts, generator, signals, budget, record=True, looks=25)
 

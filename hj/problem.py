@@ -74,13 +74,13 @@ class Problem:
 
     def plant_time(self, time: float) -> float:
         """The `t` that the dynamics see. A map sees the number of its step."""
-        return time if self.scenario.loop.continuous else float(max(min(math.floor(time), int(self.horizon) - 1), 0))
+        return time if self.scenario.loop.continuous else float(max(min(math.floor(time), self.scenario.steps - 1), 0))
 
     @cached_property
     def switches(self) -> set[Fraction]:
         """The loop's times at which a timed set starts or ends, or a map changes."""
         windows = (part for part in self.scenario.property.parts() if isinstance(part, Timed))
-        steps = range(int(self.horizon)) if self.dynamics.uses_time and not self.scenario.loop.continuous else ()
+        steps = range(self.scenario.steps) if self.dynamics.uses_time and not self.scenario.loop.continuous else ()
         return {end for window in windows for end in (window.start, window.end)}.union(map(Fraction, steps))
 
     def saved_times(self, count: int) -> list[Fraction]:

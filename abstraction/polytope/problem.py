@@ -34,7 +34,7 @@ class Problem:
         """It has the whole of each circle, so that noise which wraps always lands in a cell."""
         self.walled = [axis for axis in sides if axis not in loop.periodic and axis not in loop.discrete]
         """The axes along which a run can leave the domain."""
-        self.steps = int(scenario.property.horizon)
+        self.steps = scenario.steps
         self.noise = Uncertainty(loop)
         self.prune = min(max(1e-4 * (scenario.property.max_risk or 1e-3) / max(self.steps, 1), 1e-30), 1e-7)
         """A part of the tree with a smaller cap gets no edges of its own."""

@@ -46,7 +46,8 @@ def read_task(source: Scenario | str | os.PathLike[str], overrides: Mapping[str,
         raise ScenarioError("a file without a `plant` needs `state` and `control`. Add them.", str(source))
     if "discrete" in entries:
         raise UnsupportedError("a `discrete` state is not learned. Give its equation in a `plant`.", str(source))
-    own = by_vector(controller.get("next") or () if isinstance(controller, dict) else ())
+    updates = controller.get("next") if isinstance(controller, dict) else None
+    own = by_vector(updates if isinstance(updates, dict) else ())
     names = [str(name) for item in states for name in (item if isinstance(item, dict) else [item])]
     everything = " + ".join(f"{name}[0]" for name in controls)  # a control that nothing uses is an error
     stand_in = {"next": {name: f"{name} + {everything}" for name in names if name not in own}}
