@@ -8,18 +8,21 @@ import numpy as np
 
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
+from closedloop.cover import Cover
 from closedloop.flow import Flow
 from closedloop.initial import START
 from closedloop.method import Budget, Witness
 from closedloop.scenario import Scenario
 from closedloop.sets import EVERYWHERE, NOWHERE
 from closedloop.simulate import Runs, simulate
-from closedloop.step import Record, first_substep, periods
+from closedloop.specification import Fates
+from closedloop.step import first_substep, periods
 from closedloop.substep import Substep
 
 _SWITCHES = 128
 """How often a witness's disturbance may change under continuous feedback."""
 _MOST_HALVINGS = 400
+_MOST_SETS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,47 +94,52 @@ def replay(scenario: Scenario, witness: Witness) -> Witness:
 
 
 def _first_failure(scenario: Scenario, trials: Trials, budget: Budget, effort: int) -> tuple[int, Fraction] | None:
-    flow = Flow(scenario, (trials.starts, trials.starts), budget, order=8)
-    record = Record(scenario.property, len(trials))
+    """A run on the very edge of a decision is followed down both branches, and has failed once each has."""
+    flow, question = Flow(scenario, (trials.starts, trials.starts), budget, order=8, apart=True), scenario.property
     longest, halvings = first_substep(scenario) / 4**effort, _MOST_HALVINGS * bool(effort)
+    may_pass = np.zeros(len(trials), bool)
 
-    def has_failed(time: Fraction) -> bool:
-        record.note(flow.instant(time), flow.pieces)
-        flow.keep(~record.fates.may_arrive[flow.pieces])  # the lost ones too
-        return bool(record.fates.must_fail.any())
+    def failed(cover: Cover, fates: Fates) -> int | None:
+        """Drop the sets that fail, and the trials that may arrive or are lost. Returns one that has no set left."""
+        fails = fates.must_fail & ~cover.lost
+        may_pass[flow.pieces[(fates.may_arrive | cover.lost) & ~fails]] = True
+        ended = flow.pieces[fails & ~may_pass[flow.pieces]]
+        flow.keep(~fails & ~may_pass[flow.pieces])
+        return next((int(trial) for trial in ended if trial not in flow.pieces), None)
 
-    if has_failed(START):
-        return int(record.fates.must_fail.argmax()), START
+    def failed_at(time: Fraction) -> int | None:
+        cover = flow.instant(time)
+        return failed(cover, question.fates(cover, time)) if len(flow.pieces) else None
+
+    if (trial := failed_at(START)) is not None:
+        return trial, START
     for index, (start, end) in enumerate(periods(scenario)):
         if not len(flow.pieces):
             return None
+        flow.apart &= len(flow.pieces) <= _MOST_SETS * len(trials)
         values = trials.signals[flow.pieces, index]
         flow.begin(start, (values, values))
-        if not scenario.loop.continuous and has_failed(end):
-            return int(record.fates.must_fail.argmax()), end
         waiting = list(flow.stretches(start, end, longest))[::-1] if scenario.loop.continuous else []
         while waiting and len(flow.pieces):
             before, after = waiting.pop()
             step = flow.attempt(before, after)
             cover = flow.cover(step, before, after)
-            fates = scenario.property.fates(cover, cover.time)
+            fates = question.fates(cover, cover.time)
             if halvings and np.any(fates.may_fail & ~fates.must_fail) and _moves_more_than_its_width(step):
                 halvings -= 1
                 waiting += [(cover.time, after), (before, cover.time)]
                 continue
-            record.note(cover, flow.pieces, fates)
             flow.accept(step)
-            if record.fates.must_fail.any():  # all through the stretch, but a `during` may end with it
-                return int(record.fates.must_fail.argmax()), cover.time
+            if (trial := failed(cover, fates)) is not None:  # all through the stretch, but a `during` may end with it
+                return trial, cover.time
             eventful = np.any(fates.may_fail | fates.may_arrive) or after in flow.switches
-            if eventful and has_failed(after):
-                return int(record.fates.must_fail.argmax()), after
-        if scenario.loop.memory and end - start == scenario.loop.period and len(flow.pieces):
+            if eventful and (trial := failed_at(after)) is not None:
+                return trial, after
+        if scenario.loop.jumps and end - start == scenario.loop.period:
             flow.remember()
-            if has_failed(end):
-                return int(record.fates.must_fail.argmax()), end
-    late = np.flatnonzero(~record.fates.may_arrive)
-    return (int(late[0]), scenario.property.horizon) if scenario.property.reach and len(late) else None
+            if (trial := failed_at(end)) is not None:
+                return trial, end
+    return (int(flow.pieces[0]), question.horizon) if question.reach and len(flow.pieces) else None
 
 
 def _moves_more_than_its_width(step: Substep) -> bool:

@@ -54,14 +54,15 @@ class Strategy:
             while not named.is_over:
                 self._turn(named)
         loop = self.scenario.loop
-        grid_first = not self._noiseless and not loop.continuous and len(loop.states) <= 3
+        is_small = len(loop.states) - len(loop.discrete) <= 3
+        grid_first = not self._noiseless and not loop.continuous and is_small
         if self._noiseless:
             search = self._start(self._preferred("falsify"))
             self._turn(search)
         provers = ["grid", "flowpipe"] if grid_first else ["flowpipe", "grid"]
         if self._noiseless and self.scenario.property.unbounded:
             provers.insert(0, "invariant")
-        elif self._noiseless and self.scenario.domain and (len(loop.states) <= 3 or not self._is_unset("invariant")):
+        elif self._noiseless and self.scenario.domain and (is_small or not self._is_unset("invariant")):
             provers.append("invariant")
         # Settings in the file ask for that method, so it goes first.
         self._take_turns([self._start(self._preferred(name)) for name in sorted(provers, key=self._is_unset)])

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abstraction.flowpipe.randomness import Randomness
+from abstraction.flowpipe.randomness import Randomness, seam_events
 from closedloop.arrays import Floats
 from closedloop.branches import MOST_ENCLOSURES, follow
 from closedloop.cover import Cover
 from closedloop.decisions import Decisions
-from closedloop.enclose import count_ranges
 from closedloop.periodic import Repeated
 from closedloop.rounding import EPS, normal_tail, tail_bounds
 from closedloop.sets import Box, Inequality, Intersection, Region, Timed, Union
@@ -92,7 +91,7 @@ def _wrapped_mass(region: Inequality, inside: bool, cover: Cover, randomness: Ra
     masses[sides.low[:, -1] > 0 if inside else sides.high[:, -1] <= 0] = 0
     if randomness.symbols:
         reached = np.where(sides.rarity > 0, normal_tail(randomness.reach * sides.rarity * (1 - 4 * EPS))[1], 1)
-        tails = 2 * MOST_ENCLOSURES * count_ranges(decisions.graph) * tail_bounds(randomness.reach)[1]
+        tails = seam_events(region) * tail_bounds(randomness.reach)[1]
         return (np.bincount(sides.parents, np.minimum(masses, reached), count) + tails) * (1 + MOST_ENCLOSURES * EPS)
     return np.bincount(sides.parents, masses, count).astype(float)
 

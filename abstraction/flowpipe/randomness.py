@@ -24,6 +24,7 @@ from closedloop.graph import Graph
 from closedloop.noise import Discrete, Gaussian, Noise, Uniform
 from closedloop.rounding import EPS, UNDERFLOW, tail_bounds
 from closedloop.scenario import Loop, Scenario
+from closedloop.sets import Inequality
 from closedloop.zonotope import outward, radius
 
 _MOST_OUTCOMES = 16
@@ -64,6 +65,11 @@ def can_branch(loop: Loop) -> bool:
     return bool(_outcomes(loop) or (graph and Decisions.of(graph).nodes))
 
 
+def seam_events(region: Inequality) -> int:
+    """The tails that the mass of an inequality rests on, which it charges itself."""
+    return 2 * MOST_ENCLOSURES * count_ranges(Decisions.of(region.graph).graph) if region.graph.wraps else 0
+
+
 class Randomness:
     def __init__(self, scenario: Scenario, branches: int) -> None:
         """`branches` is about how many sets a start may have."""
@@ -79,9 +85,10 @@ class Randomness:
         graph = Decisions.of(graph).graph if graph and branches > 1 else graph
         values = self.symbols + 2 * self._size + (count_ranges(graph) if graph else 0)
         events = 2 * values * (MOST_ENCLOSURES if branches > 1 else 1)
+        seams = sum(seam_events(part) for part in scenario.property.parts() if isinstance(part, Inequality))
         self.negligible = min(0.05 * (scenario.property.max_risk or 1e-8), 1e-4) / steps
         """The risk that a step may charge for tails."""
-        self.reach = -NormalDist().inv_cdf(max(self.negligible / (events * branches), 1e-150))
+        self.reach = -NormalDist().inv_cdf(max(self.negligible / ((events + seams) * branches), 1e-150))
         self.tail = events * tail_bounds(self.reach)[1] if self.symbols else 0.0
         """Charged for each set at each step, and at the start."""
         self._factor, self._first = factor * self.reach, first * self.reach

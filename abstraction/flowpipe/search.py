@@ -21,7 +21,7 @@ from closedloop.zonotope import outward
 _SMALL_BATCH = 16
 _MOST_PIECES = 500_000
 _ORDER, _MOST_ORDER = 20, 320
-_BRANCHES, _MOST_BRANCHES = 16, 1024
+_BRANCHES, _MOST_BRANCHES, _MOST_GAUSSIAN_BRANCHES = 16, 1024, 16
 _MOST_SUBSTEPS = 200_000
 
 
@@ -54,6 +54,7 @@ class Search:
     def __init__(self, scenario: Scenario, budget: Budget) -> None:
         self.scenario = scenario = _with_bounded_start(scenario)
         self.budget, self.effort = budget, first_effort(scenario)
+        self.most_branches = _MOST_BRANCHES if self.effort.branches > 1 else _MOST_GAUSSIAN_BRANCHES
         self.low = np.array([part.low for part in scenario.initial.parts])
         self.high = np.array([part.high for part in scenario.initial.parts])
         self.widths = (self.high - self.low).max(axis=0) + 1e-300
@@ -124,13 +125,13 @@ class Search:
         coarse = (run.lost | run.too_fast)[len(run.lost) - len(self.probes) :].any()
         branches = self.effort.branches
         is_crowded = run.crowded[failed].mean() > 0.5 or (branches == 1 and can_branch(self.scenario.loop))
-        more = max(4 * branches, _BRANCHES) if is_crowded and branches < _MOST_BRANCHES else branches
+        more = min(max(4 * branches, _BRANCHES), self.most_branches) if is_crowded else branches
         if stuck:
             shorten = can_shorten and (coarse or from_time > 0.002)
             if not shorten and self.effort.order >= _MOST_ORDER and more == branches:
                 self.obstacle += " That is so even from a single start, so splitting cannot help."
                 self.is_over = True
-            order = min(2 * self.effort.order, _MOST_ORDER)
+            order = self.effort.order if more > branches else min(2 * self.effort.order, _MOST_ORDER)
             self.effort = Effort(self.effort.substep / (2 if shorten else 1), order, more)
             return 0
         too_fast = len(failed) > _SMALL_BATCH and run.too_fast[failed].mean() > 0.5

@@ -5,6 +5,7 @@ A kink's relaxation is loose over a Gaussian's range, where each of its sides ha
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -22,21 +23,34 @@ Terms = tuple[tuple[int, int], ...]
 
 
 def unfolded(question: Property) -> Property:
-    reach = question.reach and _unfold(question.reach)
-    return replace(question, avoid=_unfold(question.avoid), stay=_unfold(question.stay), reach=reach)
+    avoid, stay = _unfold(question.avoid, Intersection), _unfold(question.stay, Union)
+    return replace(question, avoid=avoid, stay=stay, reach=question.reach and _unfold(question.reach, Union))
 
 
-def _unfold(region: Region) -> Region:
+def _unfold(region: Region, chooser: type[Union | Intersection]) -> Region:
+    """A `chooser` is a combination of which a proof needs just one member."""
     if isinstance(region, Timed):
-        return replace(region, region=_unfold(region.region))
+        return replace(region, region=_unfold(region.region, chooser))
     if isinstance(region, Union | Intersection) and region.members:
-        return _joined(type(region), list(map(_unfold, region.members)))
+        members = [_unfold(member, chooser) for member in region.members]
+        return _joined(type(region), _across_seams(members, chooser) if isinstance(region, chooser) else members)
     if isinstance(region, Inequality) and _is_foldable(region.graph):
         try:
             return _Unfolder(region.graph).region(((1, region.graph.nodes[-1].arguments[0]),))
         except (OverflowError, RecursionError):
             pass
     return region
+
+
+def _across_seams(members: list[Region], kind: type[Union | Intersection]) -> list[Region]:
+    """Inequalities of periodic states become one, so that each side of a seam can be served by another of them."""
+    wrapping = [member for member in members if isinstance(member, Inequality) and member.graph.wraps]
+    if len(wrapping) < 2:
+        return members
+    builder = Builder(wrapping[0].graph.inputs)
+    values = (builder.call(member.graph, Builder.INPUT) for member in wrapping)
+    whole = reduce(partial(builder.apply, Op.MIN if kind is Union else Op.MAX), values)
+    return [Inequality(builder.build([whole])), *(member for member in members if member not in wrapping)]
 
 
 def _is_foldable(graph: Graph) -> bool:
