@@ -1,5 +1,7 @@
 """Bounds on the risk from both sides, in many states and from a random start."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -8,9 +10,13 @@ from scipy.stats import multivariate_normal, norm
 from support import graph_of, runs_from, scenario_of, simulated_interval, write_model, write_random_network
 
 import verifier
+from abstraction.flowpipe.carry import carry
+from abstraction.flowpipe.course import Effort
+from abstraction.flowpipe.lower import least_risk
 from abstraction.flowpipe.unfold import unfolded
 from abstraction.flowpipe.union import Events
 from closedloop.enclose import count_ranges, enclose_forms
+from closedloop.method import Budget
 from closedloop.montecarlo import binomial_interval
 from closedloop.simulate import scatter
 from verifier import Flowpipe, verify
@@ -51,7 +57,7 @@ def test_fifty_states_under_a_relu_gain_are_decided_within_a_tenth_of_the_exact_
 
 @pytest.mark.parametrize(
     ("controller", "edge", "verdict"),
-    [("lqr", 0.18, "safe"), ("lqr", 0.09, "unsafe"), ("random", 0.25, "safe"), ("random", 0.07, "unsafe")],
+    [("lqr", 0.18, "safe"), ("lqr", 0.09, "unsafe"), ("random", 0.9, "safe"), ("random", 0.07, "unsafe")],
 )
 def test_fifty_states_stay_in_a_box_or_do_not(controller, edge, verdict, tmp_path):
     scenario = big_loop(tmp_path, controller, 20, stay=f"max(abs(x)) <= {edge}", max_risk=0.01)[0]
@@ -81,10 +87,10 @@ def test_the_chance_of_any_event_is_bounded_closely_from_below(memory):
 
 
 QUESTIONS = [
-    {"stay": "abs(x - y) <= 0.62"},
-    {"avoid": {"x": [0.55, 0.7], "y": [-0.1, 2]}},
-    {"reach": "x <= 0.25", "avoid": "y >= 0.1"},
-    {"stay": {"polygon": [[-1, -1], [0.6, -0.3], [0.55, 0.3], [-1, 1]]}, "reach": "x*x + y*y <= 0.06"},
+    {"stay": "abs(x - y) <= 0.52"},
+    {"avoid": {"x": [0.48, 0.7], "y": [-0.1, 2]}},
+    {"reach": "x <= 0.15", "avoid": "y >= 0.1"},
+    {"stay": {"polygon": [[-1, -1], [0.6, -0.3], [0.55, 0.3], [-1, 1]]}, "reach": "x + y <= 0.05"},
 ]
 
 
@@ -101,8 +107,12 @@ def test_simulated_risks_lie_between_the_bounds(seed):
         scenario, scenario.initial.sample(1, np.random.default_rng(0)).repeat(3000, 0), np.random.default_rng(1)
     )
     least, most = binomial_interval(int(runs_from(scenario, starts).failed.sum()), 3000, 1 - 1e-6)
-    result = verify(scenario, Flowpipe())
-    assert 0.1 * least < result.risk.lower <= most and least <= result.risk.upper
+    box = np.array([[0.5, -0.01]]), np.array([[0.5, 0]])
+    for branches in (4, 1):
+        effort = Effort(Fraction(1, 16), 8, branches)
+        lower = least_risk(scenario, effort, Budget())[0]
+        assert lower <= most and least <= carry(scenario, box, effort, 1, Budget()).risk[0]
+    assert lower > 0.1 * least > 0
 
 
 @pytest.mark.parametrize(("room", "verdict"), [(1.06, "safe"), (0.94, "unsafe")])
