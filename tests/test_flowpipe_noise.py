@@ -82,7 +82,9 @@ def test_the_chance_of_any_event_is_bounded_closely_from_below(memory):
     for _ in steps:
         events.add(np.array([2.0]), np.array([[1.0, 0]]))
         events.mix(np.array([[memory, np.sqrt(1 - memory**2)]]))
-    truth = 1 - multivariate_normal(cov=memory ** np.abs(steps - steps[:, None]), seed=0, abseps=1e-3).cdf(np.full(8, 2.0))
+    truth = 1 - multivariate_normal(cov=memory ** np.abs(steps - steps[:, None]), seed=0, abseps=1e-3).cdf(
+        np.full(8, 2.0)
+    )
     assert 0.45 * truth <= events.chance(1) <= truth
 
 
