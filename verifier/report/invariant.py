@@ -11,16 +11,17 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from abstraction.invariant.method import holds
+from abstraction.invariant.cells import Cells
 from closedloop.arrays import Floats
 from closedloop.robot import Robot
 from verifier.report.frame import new_figure, sample_runs
 from verifier.report.paths import draw_sample_runs, draw_witness, frame_view
-from verifier.report.regions import PIXELS, draw_regions, pixels, ranked_axes, span
+from verifier.report.plane import Slice
+from verifier.report.regions import draw_regions, pixels, ranked_axes, span
 from verifier.report.starts import draw_initial
 from verifier.result import Result
 
-_SET, _WALL, _BODY = "#bbf7d0", "#475569", "#2563eb"
+_SET, _SHADOW, _WALL, _BODY = "#86efac", "#e7fbee", "#475569", "#2563eb"
 
 
 def draw_invariant(result: Result) -> Figure:
@@ -59,16 +60,24 @@ def draw_cut(axes: Axes, result: Result, shown: Sequence[int], seen: Floats | No
             handles.append(draw_initial(axes, scenario, shown, anchor, limits))
     if has_set and (len(shown) == 2 or len(names) == 1):  # against time, runs soon leave the cut
         centres = np.mean(pixels(scenario, view, np.r_[anchor, 0], limits), axis=0)[:, :-1]
-        inside = holds(scenario, result.finding, centres).reshape(PIXELS, PIXELS).T
-        colours, extent = ListedColormap(["white", _SET]), (*limits[0], *limits[1])
-        axes.imshow(inside, colours, vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent, zorder=0)
-        handles.append(Patch(color=_SET, label="proved to arrive" if scenario.property.reach else "invariant set"))
+        handles += _draw_set(axes, result, shown, Slice(centres, (*limits[0], *limits[1])))
         if others := [f"{name} = {anchor[axis]:.3g}" for axis, name in enumerate(names) if axis not in shown]:
             axes.set_title(f"Cut at {', '.join(others[:4])}", fontsize="medium")
     handles += draw_sample_runs(axes, scenario, runs, view, limits)
     handles += draw_witness(axes, scenario, result.witness, view, limits)
     frame_view(axes, scenario, view, limits)
     return handles
+
+
+def _draw_set(axes: Axes, result: Result, shown: Sequence[int], view: Slice) -> list[Artist]:
+    """Its cut, over its shadow."""
+    members = result.finding.arrays["members"]
+    cells, hidden = Cells.of(result.scenario, members.shape), np.delete(range(members.ndim), shown)
+    shadow = np.broadcast_to(members.any(tuple(hidden), keepdims=True), members.shape)
+    depth = np.sum([cells.contains(part, view.centres) for part in (shadow, members)], axis=0)
+    view.show(axes, depth, cmap=ListedColormap(["white", _SHADOW, _SET]), vmin=0, vmax=2, zorder=0)
+    label = "proved to arrive" if result.scenario.property.reach else "invariant set"
+    return [Patch(color=_SET, label=label), *[Patch(color=_SHADOW, label="in another cut")] * bool(len(hidden))]
 
 
 def _draw_robots(axes: Axes, result: Result, shown: Sequence[int], run: Floats) -> list[Artist]:

@@ -41,23 +41,26 @@ def ranked_axes(scenario: Scenario) -> list[int]:
 
 def span(scenario: Scenario, values: Floats, axis: int, use_domain: bool = True) -> tuple[float, float]:
     """The domain or else room for `values`, and for the faces of the property's boxes that are near them."""
-    domain = scenario.domain
+    domain, circle = scenario.domain, scenario.loop.periodic.get(axis)
     if listed := scenario.loop.discrete.get(axis):
         return 1.5 * listed[0] - 0.5 * listed[1], 1.5 * listed[-1] - 0.5 * listed[-2]
-    if use_domain and domain and np.isfinite(domain.high[axis] - domain.low[axis]):
-        return domain.low[axis], domain.high[axis]
     values = np.clip(values[np.isfinite(values)], -1e100, 1e100)
     boxes = (part for part in scenario.property.parts() if isinstance(part, Box) and axis < len(part.low))
     faces = np.array([end[axis] for box in boxes for end in (box.low, box.high)])
-    if circle := scenario.loop.periodic.get(axis):  # the view may lie across the seam
+    if circle:  # the view may lie across the seam
         mean = np.angle(np.exp(2j * np.pi * values / circle.period).sum(keepdims=True)) * circle.period / (2 * np.pi)
         middle = wrap_near({0: circle}, mean, scenario.initial.parts[0].low[[axis]])
         values, faces = (wrap_near({0: circle}, ends[:, None], middle)[:, 0] for ends in (values, faces))
-    values = np.r_[values, faces[np.abs(faces - values.mean()) <= 5 * (np.ptp(values) or 1)]]
-    margin = 0.08 * np.ptp(values) or 1.0
-    if circle and np.ptp(values) + 2 * margin > circle.period:
-        return circle.low, circle.high
-    return values.min() - margin, values.max() + margin
+    if use_domain and domain and np.isfinite(domain.high[axis] - domain.low[axis]):
+        low, high = domain.low[axis], domain.high[axis]
+    else:
+        values = np.r_[values, faces[np.abs(faces - values.mean()) <= 5 * (np.ptp(values) or 1)]]
+        margin = 0.08 * np.ptp(values) or 1.0
+        low, high = values.min() - margin, values.max() + margin
+    if circle and high - low >= circle.period:  # the whole circle, turned by half if the values are nearer its seam
+        low = circle.low + circle.period * (np.round(2 * (middle[0] - circle.low) / circle.period) - 1) / 2
+        high = low + circle.period
+    return low, high
 
 
 def pixels(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> tuple[Floats, Floats]:
@@ -82,7 +85,8 @@ def draw_regions(
     for label, region in _regions(scenario):
         times = {min(max(time, part.start), part.end) for part in region.walk() if isinstance(part, Timed)} or {time}
         covers = [np.broadcast_to(~region.classify(boxes, moment)[1], boxes.shape) for moment in sorted(times)]
-        handles += outline(axes, covers, limits, label)
+        moves = any(part.uses_time for part in region.walk() if isinstance(part, Inequality))
+        handles += outline(axes, covers, limits, label + f" at time {float(time):.3g}" * moves, _STYLES[label])
     return handles
 
 
@@ -103,7 +107,7 @@ def draw_regions_in_time(axes: Axes, scenario: Scenario, axis: int, run: Floats,
         if label == "stay":  # what is forbidden is easier to see than the edge of what is allowed
             handles += outline(axes, [~np.ravel(columns)], limits, "outside stay", (_STYLES[label][0], 0.25))
         else:
-            handles += outline(axes, [np.ravel(columns)], limits, label)
+            handles += outline(axes, [np.ravel(columns)], limits, label, _STYLES[label])
     return handles
 
 
@@ -114,10 +118,8 @@ def _regions(scenario: Scenario) -> Iterator[tuple[str, Region]]:
     )
 
 
-def outline(
-    axes: Axes, covers: list[Bools], limits: Limits, label: str, style: tuple[str, float] | None = None
-) -> list[Artist]:
-    colour, fill = style or _STYLES[label]
+def outline(axes: Axes, covers: list[Bools], limits: Limits, label: str, style: tuple[str, float]) -> list[Artist]:
+    colour, fill = style
     edges = (np.linspace(*ends, PIXELS + 1) for ends in limits)
     grid = [np.r_[axis[0], 0.5 * (axis[1:] + axis[:-1]), axis[-1]] for axis in edges]
     covers = [cover for cover in covers if cover.any()]
