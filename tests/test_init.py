@@ -63,9 +63,14 @@ def test_the_comments_fit_the_kind_of_export():
     assert verifier.load("scores.yaml").networks["controller"].outputs == 3
 
 
-def test_the_manual_shows_the_bundled_pendulum_which_is_proved_safe():
-    assert read(PENDULUM).partition("\n")[2] in read(ROOT / "docs" / "networks.md")
+def test_the_manuals_pendulum_is_the_bundled_one_and_gets_the_verdicts_stated():
+    whole, gusts = re.findall(r"```yaml\n(.*?)```", read(ROOT / "docs" / "networks.md"), re.DOTALL)
+    assert whole == read(PENDULUM).partition("\n")[2]
     assert verifier.verify(verifier.load(PENDULUM)).verdict == "safe"
+    assert verifier.verify(verifier.load(PENDULUM, set={"initial.angle": ["-pi", "pi"]})).verdict == "unsafe"
+    shutil.copy(PENDULUM.with_suffix(".onnx"), ".")
+    Path("gusts.yaml").write_text(whole.partition("initial:")[0] + gusts)
+    assert verifier.verify(verifier.load("gusts.yaml")).verdict == "safe"
 
 
 def test_the_pendulum_steps_as_gymnasium_does():
