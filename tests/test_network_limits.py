@@ -160,7 +160,7 @@ def test_a_mutated_onnx_file_gives_a_network_or_a_clear_error(tmp_path):
     assert 50 < sum(try_onnx_mutant(seed, tmp_path) for seed in range(600)) < 400
 
 
-@pytest.mark.parametrize(("suffix", "count"), [(".nnet", 300), (".mat", 3), (".h5", 3)])
+@pytest.mark.parametrize(("suffix", "count"), [(".nnet", 300), (".mat", 2), (".h5", 3)])
 def test_a_damaged_file_gives_a_network_or_a_clear_error(suffix, count, tmp_path):
     """Few runs for the formats that take a process each."""
     originals = {".nnet": nnet_text().encode(), ".mat": mat_bytes(), ".h5": (EXPORTS / "keras2.h5").read_bytes()}
@@ -168,6 +168,12 @@ def test_a_damaged_file_gives_a_network_or_a_clear_error(suffix, count, tmp_path
     assert (
         sum(is_read(tmp_path / f"mutant{suffix}", damage(originals[suffix], generator)) for _ in range(count)) < count
     )
+
+
+def test_a_byte_that_crashes_scipy_gives_a_clear_error(tmp_path):
+    content = bytearray(mat_bytes())
+    content[480] = 0  # the type of an array's numbers
+    assert not is_read(tmp_path / "net.mat", content)
 
 
 def test_a_mutated_keras_description_gives_a_network_or_a_clear_error(tmp_path, monkeypatch):

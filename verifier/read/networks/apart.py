@@ -1,6 +1,7 @@
 """Convert MATLAB and Keras files in a process of their own.
 
-Their readers are C code that a damaged file can crash, hang or make take all the memory.
+Their readers are C code that a damaged file can crash, hang or make take all the memory: one wrong byte in a `.mat`
+file is enough for a segmentation fault in scipy.
 """
 
 import os

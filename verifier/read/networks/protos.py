@@ -55,6 +55,8 @@ def parse_model(content: bytes) -> "pb.ModelProto":
         model = pb.ModelProto.FromString(content)
     except DecodeError:
         raise ScenarioError("it is not an ONNX file. Export it as .onnx, .nnet, .h5, .keras or .mat.") from None
+    except MemoryError:
+        raise ScenarioError("it holds more than fits in memory, and so is likely damaged. Export it again.") from None
     if not model.graph.output:
         raise ScenarioError("it holds no ONNX graph. Export the network again.")
     OPERATORS.check(max(len(model.graph.node), len(model.graph.input), len(model.graph.initializer) / 4))
