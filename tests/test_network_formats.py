@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from support import ROOT
+from support import ROOT, scenario_of
 from torch import nn
 
 import verifier
@@ -180,6 +180,10 @@ def test_a_modules_input_may_differ_from_its_first_layers():
     module = Function(lambda x, layer: layer(features(x)), nn.Linear(3, 1)).double()
     expected = module(torch.tensor(POINTS)).detach()
     np.testing.assert_allclose(verifier.load_network(module, inputs=2)(POINTS), expected)
+    for inputs in ({}, {"inputs": ["y", "x"]}):
+        controller = {"controller": {"network": {"file": module, "outputs": ["u"], **inputs}}}
+        scenario = scenario_of({"x": "u", "y": "y"}, {"x": 0, "y": 0}, 1, extra=controller, avoid="x >= 9")
+        np.testing.assert_allclose(scenario.networks["controller"](POINTS), expected)
     with pytest.raises(verifier.ScenarioError, match="Give `inputs`"):
         verifier.load_network(nn.Tanh())
 

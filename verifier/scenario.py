@@ -62,7 +62,7 @@ def _build(document: Document, name: str, overrides: Mapping[str, object] | None
     for path, value in (overrides or {}).items():
         document.override(path, value)
     file = validate(document, ScenarioFile)
-    attachments, names = Attachments.of(document), Names(document)
+    attachments, names = Attachments.of(document, sum(size for _, size in file.state)), Names(document)
     read_constants(file, names, attachments)
     states = States(file, names)
     loop, scope = read_loop(file, names, states, attachments)

@@ -46,7 +46,7 @@ class Attachments:
     """By their paths in the scenario."""
 
     @staticmethod
-    def of(document: Document) -> "Attachments":
+    def of(document: Document, states: int) -> "Attachments":
         found = Attachments()
         if len(entries := list(file_entries(document.data))) > _MOST_FILES:
             raise document.error((), f"the scenario names more than the limit of {_MOST_FILES} files. Use fewer.")
@@ -59,12 +59,19 @@ class Attachments:
                     content = read_file(path, _MOST_ARRAY_BYTES) if given is None else _npy(given)
                     found.arrays[key], hashes = _array(content, path), {path.name: hashlib.sha256(content).hexdigest()}
                 else:
-                    tensor = entry.get("tensor")
-                    read = read_network(document.objects.get(place, path), tensor if tensor is None else str(tensor))
+                    tensor = str(entry["tensor"]) if "tensor" in entry else None
+                    read = read_network(document.objects.get(place, path), tensor, inputs=_likely_size(entry, states))
                     found.networks[key], content, hashes = read.network, read.content, read.hashes
             found.contents[stored_name] = content
             found.hashes.update(((named.parent / name).as_posix(), digest) for name, digest in hashes.items())
         return found
+
+
+def _likely_size(entry: Mapping[str, Any], states: int) -> int | None:
+    """The input size to try first on a torch module. Not for a lone name, which may be a vector's."""
+    if "inputs" not in entry:
+        return states
+    return len(entry["inputs"]) if isinstance(entry["inputs"], list) and len(entry["inputs"]) > 1 else None
 
 
 def _npy(array: np.ndarray) -> bytes:
