@@ -1,0 +1,62 @@
+"""Cases that are decided at the very edge of an enclosure, where a dropped term shows."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import shapely
+from scipy.stats import norm
+from support import graph_of, scenario_of
+
+from closedloop.boxes import Boxes
+from closedloop.decisions import Decisions
+from closedloop.substep import substep
+from verifier import Flowpipe, Grid, verify
+
+
+def test_a_box_may_meet_a_copy_of_a_polygon_that_is_not_the_nearest():
+    corners = [[0, 0], [9, 0], [0, 1]]
+    extra = {"periodic": {"a": [0, 10]}}
+    region = scenario_of({"a": "a", "y": "y"}, {"y": 0}, 0, avoid={"polygon": corners}, extra=extra).property.avoid
+    copies = shapely.union_all([shapely.Polygon(np.add(corners, [10 * turn, 0])) for turn in range(-3, 5)])
+    generator = np.random.default_rng(0)
+    low = generator.uniform([-10, -0.5], [20, 1.5], (2000, 2))
+    high = low + generator.uniform(0, [6, 0.3], (2000, 2))
+    inside, outside = region.classify(Boxes.between(low, high), Fraction(0))
+    boxes = shapely.box(*low.T, *high.T)
+    assert np.array_equal(outside, ~copies.intersects(boxes))
+    assert inside.any() and copies.covers(boxes[inside]).all()
+
+
+@pytest.mark.parametrize("sign", ["<", "<="])
+@pytest.mark.parametrize("guard", [(0, 1), (-1, 0)])
+@pytest.mark.parametrize("holds", [False, True])
+def test_a_tie_belongs_to_one_branch(sign, guard, holds):
+    decisions = Decisions.of(graph_of(f"where(x {sign} 0, 1, 2)"))
+    lower, upper = (np.full((1, decisions.graph.outputs), float(end)) for end in guard)
+    truth = any((x < 0 or (x == 0 and sign == "<=")) == holds for x in guard)
+    assert decisions.is_possible(np.full((1, 2), float(holds)), lower, upper)[0] == truth
+
+
+@pytest.mark.parametrize("method", [Flowpipe(), Grid(cells=64)])
+@pytest.mark.parametrize("distance", [5, 7, 12])
+def test_a_risk_that_lies_wholly_in_the_tails_is_counted(method, distance):
+    question = {"avoid": f"y >= {distance}", "max_risk": 0.01, "domain": {"x": [-20, 20], "y": [-1, 20]}}
+    scenario = scenario_of({"x": "0", "y": "abs(x)"}, {"x": 0, "y": 0}, 2, std={"x": 1}, **question)
+    assert 2 * norm.sf(distance) <= verify(scenario, method).risk.upper
+
+
+@pytest.mark.parametrize("length", [0.1, 0.5, 1.0])
+def test_a_substeps_tube_holds_the_arc_between_its_ends(length):
+    loop = scenario_of({"x": "-y", "y": "x"}, {"x": 1, "y": 0}, 1, kind="rate", avoid="x >= 2").loop
+    start = np.array([[np.cos(length / 2), -np.sin(length / 2), 0]])  # x peaks at 1 halfway
+    box = np.array([[-3.0, -3, -1]]), np.array([[3.0, 3, 2]])
+    step = substep(loop, start[..., None], (start, start), box, length, None)
+    assert step.valid[0] and 1 <= step.tube_high[0, 0] <= 1 + length**2 / 4
+
+
+@pytest.mark.parametrize("method", [Flowpipe(), Grid(cells=8)])
+def test_failure_counts_where_it_overlaps_the_goal(method):
+    question = {"reach": "x >= 0.9", "avoid": "x**2 >= 1.21", "domain": {"x": [-1, 3]}}
+    scenario = scenario_of({"x": "x + 1"}, {"x": [0, 0.15]}, 1, **question)
+    assert verify(scenario, method).risk.upper == 1
