@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark mutants
 
 demo: .venv/installed
 	$(BIN)/verifier run scenarios/navigation.yaml
@@ -14,9 +14,12 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q
 
 benchmark: .venv/installed-benchmark
-	for name in storm enclosure scaling tolerance verdicts levelset polytope cluster; do \
+	for name in storm enclosure scaling tolerance verdicts levelset polytope cluster paths; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
+
+mutants: .venv/installed-dev
+	$(BIN)/python benchmarks/mutants.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

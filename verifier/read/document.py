@@ -19,7 +19,6 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 
 from closedloop.errors import ScenarioError, shorten
 from verifier.read.yaml import MAX_DEPTH, MAX_ENTRIES, TOO_MUCH
-from verifier.read.yaml import parse_yaml as parse_yaml
 
 MAX_BYTES = 4 << 20
 _MOST_INLINE = 256

@@ -55,7 +55,7 @@ def _open(content: bytes) -> Any:
     try:
         import h5py
     except ImportError:
-        raise ScenarioError("a Keras file needs h5py. Run `pip install 'loop-verifier[keras]'`.") from None
+        raise ScenarioError("a Keras file needs h5py. Install the extra `keras`, or run `pip install h5py`.") from None
     return h5py.File(io.BytesIO(content))
 
 
