@@ -10,14 +10,15 @@ from closedloop.arrays import Bools, Floats, Ints
 from closedloop.decisions import MOST_BRANCHES, Decisions
 from closedloop.enclose import Check, Forms, enclose_forms
 from closedloop.graph import Graph
-from closedloop.narrow import narrow
-from closedloop.operations import ELEMENTWISE
+from closedloop.narrow import narrow, shear
+from closedloop.operations import ELEMENTWISE, Op
 from closedloop.rounding import EPS
-from closedloop.zonotope import Corners, diagonal, outward, radius, reduce_order, stacked
+from closedloop.zonotope import Corners, ball, diagonal, outward, radius, reduce_order, stacked
 
 MOST_ENCLOSURES = 4 * MOST_BRANCHES
 """Of one set, in `follow`."""
 _CHUNK = 1024
+_STRAIGHT = 0.02
 
 
 class Branches(NamedTuple):
@@ -81,12 +82,16 @@ def follow(
             done.append(_finish(decisions, sets.take(rows), Forms(*(array[rows] for array in forms)), gaussian))
         if len(rows := np.flatnonzero(cut & possible)):
             np.add.at(branches, sets.parents[rows], 1)
-            which, twice = is_open[rows].argmax(axis=1), np.tile(rows, 2)
-            halves = sets.take(twice)._replace(limits=decisions.cut(sets.limits[rows], forms.lower[rows], which))
-            which = np.tile(which, 2)
-            guards = Forms(*(array[twice, decisions.first_guard + which] for array in forms))
-            least, most = (end[np.arange(len(twice)), which] for end in decisions.guard_ranges(halves.limits))
-            halves, empty = _obey(halves, *_as_rows(guards, sets.zonotopes.shape[2] - 1), least, most, gaussian)
+            which, twice = is_open[rows].argmax(axis=1), np.tile(np.arange(len(rows)), 2)
+            guards = Forms(*(array[rows, decisions.first_guard + which] for array in forms))
+            guard, slack = _as_rows(guards, sets.zonotopes.shape[2] - 1)
+            is_sharp = _sharpen(decisions, sets.take(rows), which, guard, slack, check)
+            halves = sets.take(rows[twice])._replace(limits=decisions.cut(sets.limits[rows], forms.lower[rows], which))
+            ranges = [end[np.arange(len(twice)), which[twice]] for end in decisions.guard_ranges(halves.limits)]
+            if is_sharp.any():
+                slab = _slab(guard[twice], slack[twice], *ranges, halves.slabs) * is_sharp[twice, None]
+                halves = halves._replace(slabs=np.concatenate([halves.slabs, slab[:, None]], axis=1))
+            halves, empty = _obey(halves, guard[twice], slack[twice], *ranges, gaussian)
             waiting += [halves.take(~empty)] if not empty.all() else []
     if not done:
         return _finish(decisions, whole, _forms(decisions, whole, gaussian, check), gaussian)
@@ -102,6 +107,29 @@ def _forms(decisions: Decisions, sets: Branches, gaussian: slice, check: Check) 
         zonotopes[:, :inputs, columns:] = diagonal(sets.slack)
     within = np.hstack([sets.low, sets.limits]), np.hstack([sets.high, sets.limits])
     return image(decisions.graph, zonotopes, within, gaussian, check)
+
+
+def _sharpen(decisions: Decisions, sets: Branches, which: Ints, guard: Floats, slack: Floats, check: Check) -> Bools:
+    """Linearise curved comparisons again, on just the strip in which their sign is in doubt. Says which those are.
+
+    The `guard` rows and their `slack` change in place, and then are right only about the sign.
+    """
+    total, is_comparison = radius(guard[:, 1:]), decisions.ops[which] != Op.TURNS
+    is_curved = is_comparison & (slack > _STRAIGHT * total) & (slack < total) & (total < 1e100)
+    if len(rows := np.flatnonzero(is_curved)):
+        strips, rounding = shear(sets.zonotopes[rows], guard[rows, 1:], -guard[rows, 0], slack[rows])
+        sets = sets.take(rows)._replace(zonotopes=strips, slack=(sets.slack[rows] + rounding) * (1 + 2 * EPS))
+        forms, each = _forms(decisions, sets, slice(0, 0), check), np.arange(len(rows))
+        centre, slopes, rest, *_ = (array[each, decisions.first_guard + which[rows]] for array in forms)
+        across = slopes[:, strips.shape[2] - 2].copy()
+        slopes[:, strips.shape[2] - 2] = 0
+        rest = rest + radius(slopes)
+        rest += 8 * EPS * (rest + np.abs(centre) + across)
+        ends = np.where(across > 0, np.clip([-centre - rest, -centre + rest] / across, -1, 1), np.nan)
+        middle, half = ball(np.fmax(ends[0], -1), np.fmin(ends[1], 1))
+        guard[rows, 0] -= middle * slack[rows]
+        slack[rows] = (half + 4 * EPS) * slack[rows] + 2 * EPS * np.abs(guard[rows, 0])
+    return is_curved
 
 
 def _as_rows(forms: Forms, known: int) -> tuple[Floats, Floats]:

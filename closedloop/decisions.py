@@ -97,6 +97,10 @@ class Decisions:
         return np.vstack([below, above])
 
     @property
+    def ops(self) -> Ints:
+        return np.array([self.original.nodes[index].op for index in self.nodes])
+
+    @property
     def first_guard(self) -> int:
         """Its place among the outputs of `graph`."""
         return self.original.outputs + len(self.nodes)
@@ -118,9 +122,8 @@ class Decisions:
         """Whether the bounds on each row's guards allow its branch."""
         guards, (least, most) = slice(self.first_guard, self.first_guard + len(self.nodes)), self.guard_ranges(limits)
         lower, upper = lower[:, guards], upper[:, guards]
-        ops = np.array([self.original.nodes[index].op for index in self.nodes])
-        above = np.where(ops == Op.LESS, lower >= most, lower > most) & (most < np.inf)
-        below = np.where(ops == Op.AT_MOST, upper <= least, upper < least) & (least > -np.inf)
+        above = np.where(self.ops == Op.LESS, lower >= most, lower > most) & (most < np.inf)
+        below = np.where(self.ops == Op.AT_MOST, upper <= least, upper < least) & (least > -np.inf)
         return ~np.any(above | below, axis=1)
 
     def open(self, lower: Floats, upper: Floats) -> Bools:

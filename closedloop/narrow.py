@@ -25,8 +25,7 @@ class Narrowed(NamedTuple):
 def narrow(zonotopes: Floats, slopes: Floats, least: Floats, most: Floats, fixed: slice) -> Narrowed:
     """The points with least ≤ slopes @ ξ ≤ most. The `fixed` symbols keep their values.
 
-    Each symbol's range is contracted, which adds no point. The corners also use x = (x − λ·slopes @ ξ) + λ·slopes @ ξ,
-    where the last term's range is known.
+    Each symbol's range is contracted, which adds no point. The corners also come from `shear`.
     """
     total = radius(slopes)
     least, most = np.fmax(least, -total), np.fmin(most, total)
@@ -41,13 +40,23 @@ def narrow(zonotopes: Floats, slopes: Floats, least: Floats, most: Floats, fixed
     total, slack, error = radius(slopes), 2 * error[:, -1], error[:, :-1]
     low, high = _corners(zonotopes, error)
 
-    value, spread = ball(np.fmax(least - centre - slack, -total), np.fmin(most - centre + slack, total))
-    shear = np.vecdot(zonotopes[..., 1:], slopes[:, None]) / (np.vecdot(slopes, slopes)[:, None] + 1e-300)
-    sheared = np.concatenate([zonotopes, (shear * spread[:, None])[..., None]], axis=2)
-    sheared[..., 0] += shear * value[:, None]
-    sheared[..., 1:-1] -= shear[..., None] * slopes[:, None]
-    bottom, top = _corners(sheared, 2 * error + 8 * EPS * np.abs(shear) * total[:, None])
+    ends = np.fmax(least - centre - slack, -total), np.fmin(most - centre + slack, total)
+    sheared, rounding = shear(zonotopes, slopes, *ball(*ends))
+    bottom, top = _corners(sheared, error + rounding)
     return Narrowed(zonotopes, error, np.fmax(low, bottom), np.fmin(high, top), least > most, middle, half)
+
+
+def shear(zonotopes: Floats, slopes: Floats, middle: Floats, half: Floats) -> tuple[Floats, Floats]:
+    """The points with slopes @ ξ = middle + half·ζ, for one more symbol ζ. Also gives the rounding error.
+
+    In x = (x − λ·slopes @ ξ) + λ·(slopes @ ξ), the first term is made as small as can be.
+    """
+    factors = np.vecdot(zonotopes[..., 1:], slopes[:, None]) / (np.vecdot(slopes, slopes)[:, None] + 1e-300)
+    sheared = np.concatenate([zonotopes, (factors * half[:, None])[..., None]], axis=2)
+    sheared[..., 0] += factors * middle[:, None]
+    sheared[..., 1:-1] -= factors[..., None] * slopes[:, None]
+    sizes = radius(zonotopes) + np.abs(factors) * (radius(slopes) + np.abs(middle) + half)[:, None]
+    return sheared, 4 * EPS * sizes + UNDERFLOW
 
 
 def _contract(slopes: Floats, total: Floats, least: Floats, most: Floats) -> tuple[Floats, Floats]:
