@@ -87,11 +87,11 @@ def follow(
             guard, slack = _as_rows(guards, sets.zonotopes.shape[2] - 1)
             is_sharp = _sharpen(decisions, sets.take(rows), which, guard, slack, check)
             halves = sets.take(rows[twice])._replace(limits=decisions.cut(sets.limits[rows], forms.lower[rows], which))
-            ranges = [end[np.arange(len(twice)), which[twice]] for end in decisions.guard_ranges(halves.limits)]
+            least, most = (end[np.arange(len(twice)), which[twice]] for end in decisions.guard_ranges(halves.limits))
             if is_sharp.any():
-                slab = _slab(guard[twice], slack[twice], *ranges, halves.slabs) * is_sharp[twice, None]
+                slab = _slab(guard[twice], slack[twice], least, most, halves.slabs) * is_sharp[twice, None]
                 halves = halves._replace(slabs=np.concatenate([halves.slabs, slab[:, None]], axis=1))
-            halves, empty = _obey(halves, guard[twice], slack[twice], *ranges, gaussian)
+            halves, empty = _obey(halves, guard[twice], slack[twice], least, most, gaussian)
             waiting += [halves.take(~empty)] if not empty.all() else []
     if not done:
         return _finish(decisions, whole, _forms(decisions, whole, gaussian, check), gaussian)

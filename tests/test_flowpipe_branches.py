@@ -11,8 +11,7 @@ from scipy.stats import binom, norm
 from support import ROOT, runs_from, scenario_of, write_random_network
 
 import verifier
-from abstraction.flowpipe.carry import carry
-from abstraction.flowpipe.course import Effort
+from abstraction.flowpipe.course import Course, Effort
 from abstraction.flowpipe.hull import spans, wrap
 from abstraction.flowpipe.slabs import extents
 from closedloop.flow import Flow
@@ -74,16 +73,34 @@ def switching_loop(seed, folder):
     return scenario_of(equations, box, 2 if kind == "rate" else 8, kind=kind, extra=extra, avoid="x >= 99")
 
 
+class Escort(Course):
+    """Checks that each simulated run lies in some set at each step."""
+
+    def landed(self, mixing):
+        pass
+
+    def visit(self, cover, step):
+        if not step:
+            points = self.runs.states[np.flatnonzero(np.isclose(self.runs.times, float(cover.start)))[-1]]
+            directions = np.vstack([np.eye(4), np.random.default_rng(0).normal(size=(40, 4))])
+            low, high = spans(cover.zonotopes, self.flow.slabs, np.tile(directions, (len(self.flow.pieces), 1, 1)))
+            low[:, :4], high[:, :4] = (
+                np.maximum(low[:, :4], cover.corners()[0]),
+                np.minimum(high[:, :4], cover.corners()[1]),
+            )
+            values = (points @ directions.T)[:, None]
+            assert np.all((low - 1e-6 <= values) & (values <= high + 1e-6), axis=2).any(axis=1).all()
+        return cover.lost
+
+
 @pytest.mark.parametrize("seed", range(6))
-def test_runs_stay_in_the_tube_however_few_branches_are_kept(seed, tmp_path):
+def test_each_run_stays_in_a_set_however_few_are_kept(seed, tmp_path):
     scenario = switching_loop(seed, tmp_path)
     part = scenario.initial.parts[seed // 2 % 2]
-    runs = runs_from(scenario, part.sample(500, np.random.default_rng(0)), record=True)
-    outcome = carry(scenario, (part.low[None], part.high[None]), Effort(Fraction(1, 8), 8, 3), 0, Budget())
-    assert outcome.crowded[0] and outcome.risk[0] == 0
-    frames = runs.times if seed % 2 == 0 else np.minimum(runs.times * 100, 199)
-    below, above = outcome.tube[0][:, frames.astype(int), None]
-    assert np.all((-below - 1e-6 <= runs.states) & (runs.states <= above + 1e-6))
+    escort = Escort(scenario, (part.low[None], part.high[None]), Effort(Fraction(1, 8), 8, 3 + seed), Budget())
+    escort.runs = runs_from(scenario, part.sample(500, np.random.default_rng(0)), record=True)
+    escort.run(scenario.loop.disturbance_box)
+    assert escort.crowded[0] and len(escort.flow.pieces) <= 2 * (3 + seed)
 
 
 @pytest.mark.parametrize(("name", "environment"), [("balance", "CartPole-v1"), ("mountain-car", "MountainCar-v0")])

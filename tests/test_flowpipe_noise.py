@@ -12,7 +12,7 @@ from support import graph_of, runs_from, scenario_of, simulated_interval, write_
 import verifier
 from abstraction.flowpipe.carry import carry
 from abstraction.flowpipe.course import Effort
-from abstraction.flowpipe.lower import least_risk
+from abstraction.flowpipe.lower import least_risks
 from abstraction.flowpipe.unfold import unfolded
 from abstraction.flowpipe.union import Events
 from closedloop.enclose import count_ranges, enclose_forms
@@ -112,7 +112,7 @@ def test_simulated_risks_lie_between_the_bounds(seed):
     box = np.array([[0.5, -0.01]]), np.array([[0.5, 0]])
     for branches in (4, 1):
         effort = Effort(Fraction(1, 16), 8, branches)
-        lower = least_risk(scenario, effort, Budget())[0]
+        lower = max(risk for risk, _ in least_risks(scenario, effort, Budget()))
         assert lower <= most and least <= carry(scenario, box, effort, 1, Budget()).risk[0]
     assert lower > 0.1 * least > 0
 

@@ -18,28 +18,29 @@ from closedloop.scenario import Scenario
 from closedloop.sets import Intersection, Region, Timed, Union
 from closedloop.simulate import draw_disturbances, scatter, simulate
 from closedloop.substep import Substep
-from closedloop.zonotope import outward
+from closedloop.zonotope import Corners, outward
 
 _CANDIDATES = 256
 
 
-def least_risk(scenario: Scenario, effort: Effort, budget: Budget) -> tuple[float, Floats | None]:
-    """A lower bound, and the start that has it: the one that simulates worst, or the corner that it points to."""
+def least_risks(scenario: Scenario, effort: Effort, budget: Budget) -> Iterator[tuple[float, Floats]]:
+    """Lower bounds and their starts: the one that simulates worst, and then the corner that is nearest to a face."""
     generator, initial = np.random.default_rng(0), scenario.initial
     starts = initial.sample(_CANDIDATES, generator)
     pushes = draw_disturbances(scenario, len(starts), generator)
     runs = simulate(scenario, scatter(scenario, starts, generator, 1), generator, pushes.view, budget, streams=1)
     order = np.lexsort((runs.clearance, ~runs.failed))
     if not len(order := order[_is_initial(scenario, starts[order])]):
-        return 0.0, None
+        return
     start, push = starts[order[0]], np.clip(pushes[order[0]], *scenario.loop.disturbance_box)
+    yield Failures(scenario, (start, start), push, effort, budget).bound(), start
     part = min(initial.parts, key=lambda part: part.region.margin(start[None], START, np.inf)[0])
-    first = Failures(scenario, start, 1e-9 * (part.high - part.low), push, effort, budget)
-    found = [(first.bound(), start)]
-    corner = np.where(first.slopes == 0, start, np.where(first.slopes > 0, part.high, part.low))
-    if np.any(corner != start) and _is_initial(scenario, corner[None])[0]:
-        found.append((Failures(scenario, corner, 0 * corner, push, effort, budget).bound(), corner))
-    return max(found, key=lambda pair: pair[0])
+    if np.any(part.low < part.high):
+        scout = Failures(scenario, (part.low, part.high), push, effort, budget)
+        scout.bound()
+        corner = np.where(scout.slopes == 0, start, np.where(scout.slopes > 0, part.high, part.low))
+        if np.any(corner != start) and _is_initial(scenario, corner[None])[0]:
+            yield Failures(scenario, (corner, corner), push, effort, budget).bound(), corner
 
 
 def _is_initial(scenario: Scenario, points: Floats) -> Bools:
@@ -49,17 +50,14 @@ def _is_initial(scenario: Scenario, points: Floats) -> Bools:
 class Failures(Course):
     """`spent` includes the chance of having arrived so far. All other runs that do not fail are in the sets."""
 
-    def __init__(
-        self, scenario: Scenario, start: Floats, radii: Floats, push: Floats, effort: Effort, budget: Budget
-    ) -> None:
-        """For every start within about `radii` of `start`."""
+    def __init__(self, scenario: Scenario, starts: Corners, push: Floats, effort: Effort, budget: Budget) -> None:
+        """For every start in a box."""
         low, high, _ = parts_of(scenario.initial.noise, scenario.loop.states)
-        ends = outward(start - radii + low, start + radii + high)
-        box = np.where((radii > 0) | (low != 0) | (high != 0), ends, start)
+        box = np.where((low != 0) | (high != 0), outward(starts[0] + low, starts[1] + high), starts)
         super().__init__(scenario, (box[:1], box[1:]), effort, budget)
         self._push, self._events, self._best, self._least_depth = push, Events(self.randomness.symbols), 0.0, np.inf
         self._spent_by_last_event = 0.0
-        self.slopes = np.zeros(len(start))
+        self.slopes = np.zeros(len(low))
         """How each axis of the start moves the face that is likeliest to be passed."""
 
     def bound(self) -> float:
@@ -99,8 +97,9 @@ class Failures(Course):
         if (usable := np.flatnonzero((lengths > 1e-100) & (depths < 40))).size:
             self._events.add(depths[usable].clip(min=-40), vectors[usable] / lengths[usable, None])
             self._spent_by_last_event = float(self.spent[0])
-        if len(depths) and depths.min() < self._least_depth:
-            self._least_depth, self.slopes = depths.min(), exits.slopes[0, depths.argmin(), : self.flow.size]
+        nearest = exits.depths(False, self.randomness)[0]
+        if len(nearest) and nearest.min() < self._least_depth:
+            self._least_depth, self.slopes = nearest.min(), exits.slopes[0, nearest.argmin(), : self.flow.size]
 
     def _exits(self, region: Region, inside: bool, cover: Cover) -> Iterator[Faces]:
         """Functions that are positive only inside the region or, unless `inside`, only outside."""

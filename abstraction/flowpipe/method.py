@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from abstraction.flowpipe.carry import carry
-from abstraction.flowpipe.lower import least_risk
+from abstraction.flowpipe.lower import least_risks
 from abstraction.flowpipe.mirrors import with_shared_mirrors
 from abstraction.flowpipe.search import Search, first_effort
 from abstraction.flowpipe.unfold import unfolded
@@ -43,12 +43,13 @@ class Flowpipe(Method):
             finding = replace(search.finding(), lower=lower, start=start)
             yield finding
             if scenario.is_random and effort != tried and not scenario.property.is_settled_by(lower, finding.upper):
-                (risk, worst), tried = least_risk(scenario, effort, budget), effort
-                if worst is not None and risk > lower:
-                    lower, start = risk, tuple(worst.tolist())
-                    yield replace(finding, lower=lower, start=start)
-            if scenario.property.is_settled_by(lower, 1.0) and lower:
-                return
+                tried = effort
+                for risk, worst in least_risks(scenario, effort, budget):
+                    if risk > lower:
+                        lower, start = risk, tuple(worst.tolist())
+                        yield replace(finding, lower=lower, start=start)
+                    if scenario.property.is_settled_by(lower, finding.upper):
+                        return
 
     def risk_at(self, scenario: Scenario, finding: Finding, points: Floats) -> Corners:
         scenario = _prepared(replace(scenario, initial=replace(scenario.initial, noise={})))

@@ -21,6 +21,8 @@ from closedloop.zonotope import outward
 _SMALL_BATCH = 16
 _MOST_PIECES = 500_000
 _ORDER, _MOST_ORDER = 20, 320
+_SYMBOLS, _MOST_NUMBERS = 1600, 20_000_000
+"""In many states, about how many symbols to start with, and the most numbers in one set."""
 _BRANCHES, _MOST_BRANCHES, _MOST_GAUSSIAN_BRANCHES = 16, 1024, 16
 _MOST_SUBSTEPS = 200_000
 
@@ -28,7 +30,8 @@ _MOST_SUBSTEPS = 200_000
 def first_effort(scenario: Scenario) -> Effort:
     """Gaussian noise reaches most branches, and each would add its own mass. So their hull is tried first."""
     is_apart = can_branch(scenario.loop) and not Randomness(scenario, 1).symbols
-    return Effort(first_substep(scenario), _ORDER, _BRANCHES if is_apart else 1)
+    order = min(max(_SYMBOLS // len(scenario.loop.states), 4), _ORDER)
+    return Effort(first_substep(scenario), order, _BRANCHES if is_apart else 1)
 
 
 def _with_bounded_start(scenario: Scenario) -> Scenario:
@@ -54,6 +57,8 @@ class Search:
     def __init__(self, scenario: Scenario, budget: Budget) -> None:
         self.scenario = scenario = _with_bounded_start(scenario)
         self.budget, self.effort = budget, first_effort(scenario)
+        numbers = scenario.loop.dynamics.inputs * len(scenario.loop.states)
+        self.most_order = max(min(_MOST_ORDER, _MOST_NUMBERS // numbers), self.effort.order)
         self.most_branches = _MOST_BRANCHES if self.effort.branches > 1 else _MOST_GAUSSIAN_BRANCHES
         self.low = np.array([part.low for part in scenario.initial.parts])
         self.high = np.array([part.high for part in scenario.initial.parts])
@@ -128,10 +133,10 @@ class Search:
         more = min(max(4 * branches, _BRANCHES), self.most_branches) if is_crowded else branches
         if stuck:
             shorten = can_shorten and (coarse or from_time > 0.002)
-            if not shorten and self.effort.order >= _MOST_ORDER and more == branches:
+            if not shorten and self.effort.order >= self.most_order and more == branches:
                 self.obstacle += " That is so even from a single start, so splitting cannot help."
                 self.is_over = True
-            order = self.effort.order if more > branches else min(2 * self.effort.order, _MOST_ORDER)
+            order = self.effort.order if more > branches else min(2 * self.effort.order, self.most_order)
             self.effort = Effort(self.effort.substep / (2 if shorten else 1), order, more)
             return 0
         too_fast = len(failed) > _SMALL_BATCH and run.too_fast[failed].mean() > 0.5
