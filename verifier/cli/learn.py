@@ -1,5 +1,6 @@
 """The commands that train and repair controllers."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -65,7 +66,7 @@ def train(
             ("model error", f"{', '.join(errors)} ({training.error_claim})"),
             ("note", training.note),
             ("policy", f"{networks['controller']}, mean reward from {rewards[0]:.4g} to {rewards[-1]:.4g}"),
-            ("to verify", f"verifier run {out / 'scenario.yaml'}"),
+            ("to verify", shlex.join(["verifier", "run", str(out / "scenario.yaml")])),
         ]
         print_table(rows)
 

@@ -140,7 +140,11 @@ def _checked(source: object) -> Scenario:
         raise ScenarioError("`repair` takes a scenario or the path of its file.")
     place = scenario.places[""]
     if "controller-1" in scenario.networks:
-        raise UnsupportedError("repair changes one network, and the controller has a list. Repair each alone.", place)
+        raise UnsupportedError(
+            "repair changes one network, and the controller has a list. Beside a `next` plant, keep that one there "
+            "and move the others to the plant's `network`.",
+            place,
+        )
     if "controller" not in scenario.networks or scenario.loop.control:
         raise UnsupportedError("repair needs a controller's `network`, and no free `control`. Use `train`.", place)
     if scenario.property.max_risk is None:
