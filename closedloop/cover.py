@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from closedloop.boxes import Boxes, float_range
 from closedloop.enclose import Forms, enclose_forms
 from closedloop.graph import Graph
 from closedloop.periodic import Circle
-from closedloop.zonotope import Corners, ball
+from closedloop.rounding import EPS
+from closedloop.sets import Timed
+from closedloop.specification import Property
+from closedloop.zonotope import Corners, ball, diagonal
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +28,15 @@ class Cover(Boxes):
     start: Fraction
     end: Fraction
     make_zonotopes: Callable[[], Floats]
+    clock: int | None
+    """The zonotopes' column whose symbol goes evenly from −1 at the start to 1 at the end, if there is one."""
 
     @staticmethod
-    def of(corners: Corners, start: Fraction, end: Fraction, make_zonotopes: Callable[[], Floats]) -> Cover:
+    def of(
+        corners: Corners, start: Fraction, end: Fraction, make_zonotopes: Callable[[], Floats], clock: int | None = None
+    ) -> Cover:
         boxes = Boxes.between(*corners)
-        return Cover(boxes.low, boxes.high, boxes.is_open, start, end, make_zonotopes)
+        return Cover(boxes.low, boxes.high, boxes.is_open, start, end, make_zonotopes, clock)
 
     @property
     def time(self) -> Fraction:
@@ -61,6 +69,8 @@ class Cover(Boxes):
         times = [np.full((self.shape[0], 1), time) for time in float_range(self.start, self.end)]
         inputs = np.pad(self.zonotopes, ((0, 0), (0, 1), (0, 1)))
         inputs[:, -1:, 0], inputs[:, -1:, -1] = ball(*times)
+        if self.clock:
+            inputs[:, -1, self.clock], inputs[:, -1, -1] = inputs[:, -1, -1], 8 * EPS * float(self.end)
         low, high = (np.hstack(pair) for pair in zip(self.corners(), times, strict=True))
         low[self.lost] = np.nan
         return inputs, (low, high)
@@ -76,4 +86,19 @@ class Cover(Boxes):
             zonotopes[:, axis, 0], zonotopes[:, axis, -1] = ball(*circle.shift(centre, centre, turns))
             return zonotopes
 
-        return Cover.of((low, high), self.start, self.end, make_zonotopes)
+        return Cover.of((low, high), self.start, self.end, make_zonotopes, self.clock)
+
+
+def may_end(question: Property, corners: Corners, start: Fraction, end: Fraction) -> Bools:
+    """Whether a run that keeps within each box may fail or arrive from `start` to `end`, both included."""
+    timed = (part for part in question.parts() if isinstance(part, Timed))
+    switches = sorted({time for part in timed for time in (part.start, part.end) if start <= time <= end})
+    found = np.zeros(len(corners[0]), bool)
+    with np.errstate(all="ignore"):
+        middle, radii = ball(*corners)
+        zonotopes = np.dstack([middle, diagonal(radii)])
+        for times in (*pairwise(sorted({start, *switches, end})), *zip(switches, switches, strict=True)):
+            cover = Cover.of(corners, *times, zonotopes.view)
+            fates = question.fates(cover, cover.time)
+            found |= fates.may_fail | fates.may_arrive | cover.lost
+    return found

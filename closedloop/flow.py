@@ -170,7 +170,8 @@ class Flow:
     def cover(self, step: Substep, start: Fraction, end: Fraction) -> Cover:
         """Of an attempted substep."""
         chords = partial(_chords, self.zonotopes[:, : self.size], step.zonotopes[:, : self.size], step.bulge)
-        return Cover.of(self._unless_lost(step.tube_low, step.tube_high, ~step.valid), start, end, chords)
+        corners = self._unless_lost(step.tube_low, step.tube_high, ~step.valid)
+        return Cover.of(corners, start, end, chords, clock=step.zonotopes.shape[2])
 
     def accept(self, step: Substep) -> None:
         self.zonotopes, self.low, self.high = step.zonotopes, step.low, step.high
@@ -236,7 +237,7 @@ class Flow:
 
 
 def _chords(before: Floats, after: Floats, bulge: Floats) -> Floats:
-    """Zonotopes that hold every chord, and what bulges from it. The first symbols keep their meaning."""
+    """Zonotopes that hold every chord, and what bulges from it. Time is the symbol after theirs."""
     before = np.pad(before, ((0, 0), (0, 0), (0, after.shape[2] - before.shape[2])))
     mean, half = 0.5 * (before + after), 0.5 * (after - before)
     rest = bulge + radius(half[..., 1:]) + 4 * EPS * (radius(before) + radius(after)) + UNDERFLOW

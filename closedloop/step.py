@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from closedloop.flow import Flow
 from closedloop.method import Budget
 from closedloop.scenario import Scenario
 from closedloop.specification import Fates, Property
-from closedloop.zonotope import Corners
+from closedloop.zonotope import Corners, radius
 
 _BATCH = 4096
 
@@ -53,6 +54,21 @@ class Record:
         return may_fail | may_arrive
 
 
+class Stepped(NamedTuple):
+    """A row for each branch of the controller's sample. Each box has one or more, and some may hold no run."""
+
+    owners: Ints
+    """Each row's box, in order."""
+    low: Floats
+    high: Floats
+    fates: Fates
+    """At both ends and every instant between, for closed sets."""
+    forms: Floats
+    """(rows, states, 2 + states): a centre, slopes for the place ξ in the box, and a remainder that may be infinite."""
+    tube: Corners
+    """Of the states at every instant."""
+
+
 def step_boxes(
     scenario: Scenario,
     low: Floats,
@@ -64,69 +80,42 @@ def step_boxes(
     noise: Corners | None = None,
     disturbance: Corners | None = None,
     substeps: int = 4,
-) -> tuple[Floats, Floats, Fates]:
+) -> Stepped:
     """Enclose the states at `end` of all runs of a `rate` plant that are in the (n, states) boxes at `start`.
 
     The time is at most one period, and noise named after a state is not added. `noise` gives corners for the noise
     variables, which are 0 otherwise, and `disturbance` replaces the scenario's box; each is one box or one a row.
-    The fates cover both ends and every instant between, for closed sets. A box whose enclosure fails ends
-    unbounded, and may both fail and arrive: more `substeps` or smaller boxes mend that.
+    A box whose enclosure fails ends unbounded, and may both fail and arrive: more `substeps` mend that.
     """
-    return _step(scenario, (low, high), (start, end), budget, noise, disturbance, substeps, False)[1:]
-
-
-def step_boxes_apart(
-    scenario: Scenario,
-    low: Floats,
-    high: Floats,
-    start: Fraction,
-    end: Fraction,
-    budget: Budget,
-    *,
-    noise: Corners | None = None,
-    disturbance: Corners | None = None,
-    substeps: int = 4,
-) -> tuple[Ints, Floats, Floats, Fates]:
-    """`step_boxes` for each branch of the controller's sample. Gives the branches' boxes, in order, and then their own.
-
-    Each run from a box lies in one of its branches, and each box has at least one. A branch may hold no run.
-    """
-    return _step(scenario, (low, high), (start, end), budget, noise, disturbance, substeps, True)
-
-
-def _step(
-    scenario: Scenario,
-    boxes: Corners,
-    times: tuple[Fraction, Fraction],
-    budget: Budget,
-    noise: Corners | None,
-    disturbance: Corners | None,
-    substeps: int,
-    apart: bool,
-) -> tuple[Ints, Floats, Floats, Fates]:
-    (start, end), empty = times, np.empty((0, boxes[0].shape[1]))
-    parts = [(np.empty(0, int), empty, empty, *np.empty((4, 0), bool))]
-    for first in range(0, len(boxes[0]), _BATCH):
+    size = low.shape[1]
+    empty, no_forms = np.empty((0, size)), np.empty((0, size, size + 2))
+    parts = [(np.empty(0, int), empty, empty, no_forms, empty, empty, *np.empty((4, 0), bool))]
+    for first in range(0, len(low), _BATCH):
         rows = slice(first, first + _BATCH)
-        flow = Flow(scenario, _rows(boxes, rows), budget, order=2, apart=apart)
-        record = Record(scenario.property, len(flow.pieces))
+        flow = Flow(scenario, (low[rows], high[rows]), budget, order=2, apart=True)
+        record, places = Record(scenario.property, len(flow.pieces)), flow.zonotopes[:, :size].copy()
         with np.errstate(all="ignore"):
             record.note(flow.instant(start), flow.pieces)
             if noise:
                 flow.assign(flow.noise_rows, *_rows(noise, rows))
             flow.begin(start, _rows(disturbance or scenario.loop.disturbance_box, rows))
+            is_rescaled = np.any(flow.zonotopes[:, :size, : 1 + size] != places[flow.pieces], axis=(1, 2))
             record.fates, each = Fates(*(fate[flow.pieces] for fate in record.fates)), np.arange(len(flow.pieces))
+            least, most = flow.corners
             for before, after in flow.stretches(start, end, (end - start) / substeps):
                 step = flow.attempt(before, after)
-                eventful = record.note(flow.cover(step, before, after), each).any()
+                eventful = record.note(cover := flow.cover(step, before, after), each).any()
+                least, most = np.minimum(least, cover.corners()[0]), np.maximum(most, cover.corners()[1])
                 flow.accept(step)
                 if eventful or after in flow.switches:
                     record.note(flow.instant(after), each)
             if end - start == scenario.loop.period:
                 flow.remember()
-        parts.append((first + flow.pieces, *flow.corners, *record.fates))
-    owners, low, high, *fates = map(np.concatenate, zip(*parts, strict=True))
-    return owners, low, high, Fates(*fates)
+            known, others = np.split(flow.zonotopes[:, :size], [1 + size], axis=2)
+            remainder = np.where((is_rescaled | flow.lost)[:, None], np.inf, radius(others))
+        parts.append((first + flow.pieces, *flow.corners, np.dstack([known, remainder]), least, most, *record.fates))
+    owners, low, high, forms, least, most, *fates = map(np.concatenate, zip(*parts, strict=True))
+    return Stepped(owners, low, high, Fates(*fates), forms, (least, most))
 
 
 def _rows(corners: Corners, rows: slice) -> Corners:

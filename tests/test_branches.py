@@ -11,7 +11,7 @@ from closedloop.decisions import Decisions
 from closedloop.evaluate import evaluate
 from closedloop.method import Budget
 from closedloop.narrow import narrow
-from closedloop.step import step_boxes, step_boxes_apart
+from closedloop.step import step_boxes
 from closedloop.zonotope import radius
 
 
@@ -67,9 +67,9 @@ def test_a_sample_is_followed_apart_and_leaves_the_disturbance_free():
     extra = {"controller": {"period": 1, "define": {"u": "where(x + w > 0, -1, 1)"}}, "disturbance": {"w": [-0.1, 0.1]}}
     scenario = scenario_of({"x": "u + w"}, {"x": 0}, 1, kind="rate", avoid="x >= 0.8", extra=extra)
     low, high = np.array([[-0.2], [0.3], [0.0]]), np.array([[0.2], [0.4], [0.0]])
-    owners, lower, upper, fates = step_boxes_apart(scenario, low, high, Fraction(0), Fraction(1), Budget())
+    owners, lower, upper, fates, _, tube = step_boxes(scenario, low, high, Fraction(0), Fraction(1), Budget())
     assert owners.tolist() == [0, 0, 1, 2, 2]
     ends = [[0.7, 1.2], [-1.2, -0.7], [-0.8, -0.5], [0.9, 1.1], [-1.1, -0.9]]
     assert np.hstack([lower, upper]) == pytest.approx(np.array(ends))
     assert fates.may_fail.tolist() == [True, False, False, True, False] and fates.must_fail.sum() == 1
-    assert step_boxes(scenario, low, high, Fraction(0), Fraction(1), Budget())[0][0, 0] <= -1.2
+    assert np.hstack(tube)[2] == pytest.approx([-0.8, 0.4])

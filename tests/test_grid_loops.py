@@ -153,6 +153,26 @@ def test_a_moving_wall_is_second_order():
     assert_around(verify(scenario, Grid(cells=300)), truth, 0.005)
 
 
+@pytest.mark.parametrize("avoid", [{"set": {"x": [0.85, 9]}, "during": [0.6, 0.7]}, "x - 20*abs(t - 0.7) >= 0.85"])
+def test_a_sampled_plant_meets_a_set_that_is_there_only_between_samples(avoid):
+    extra = {"controller": {"period": 0.5, "define": {"u": "1 - x"}}}
+    scenario = scenario_of(
+        {"x": "u"}, {"x": 0}, 2, kind="rate", std={"x": 0.1}, extra=extra, domain={"x": [-1, 2]}, avoid=avoid
+    )
+    assert_around(verify(scenario, Grid(cells=1000)), norm.sf(0.85, 0.6, 0.08), 0.15)
+
+
+def test_a_sampled_plant_that_tracks_a_reference_is_second_order():
+    extra = {"controller": {"period": 0.1, "define": {"u": "2 + 5*(2*t - x)"}}, "reward": "min(t, 1)"}
+    stay = {"set": "x - 2*t <= 0.4", "during": [0.3, 0.35]}
+    scenario = scenario_of(
+        {"x": "u"}, {"x": 0}, 0.35, kind="rate", std={"x": 0.1}, extra=extra, domain={"x": [-1, 2]}, stay=stay
+    )
+    result = verify(scenario, Grid(cells=400))
+    assert_around(result, norm.sf(0.4, 0, 0.1 * (1 + 0.25 + 0.0625) ** 0.5), 0.1)
+    assert result.expected_reward.lower <= 0.6 - 0.3 * result.risk.upper <= result.expected_reward.upper
+
+
 def random_loop(generator):
     """A state `x` beside one or two of: an angle, a mode and a state of the controller's."""
 

@@ -44,6 +44,8 @@ class Image(NamedTuple):
     affine: Affine | None = None
     fates: Fates | None = None
     """Along the way, for a `rate` plant."""
+    tube: Bounds | None = None
+    """The corners of that way."""
 
     def wrapped(self, rings: Mapping[int, Ring]) -> "Image":
         """With a row for each side of a seam."""
@@ -54,4 +56,5 @@ class Image(NamedTuple):
             remainder = np.where(np.isnan(offsets), np.inf, (form.remainder + error) * (1 + 2 * EPS))
             form = form._replace(centre=form.centre - np.nan_to_num(offsets), remainder=remainder)
             form = form.without_jitter(rows)
-        return Image(self.owners[rows], low, high, form, self.fates and Fates(*(fate[rows] for fate in self.fates)))
+        fates, tube = self.fates and Fates(*(fate[rows] for fate in self.fates)), self.tube
+        return Image(self.owners[rows], low, high, form, fates, tube and (tube[0][rows], tube[1][rows]))

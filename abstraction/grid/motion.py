@@ -9,13 +9,15 @@ from abstraction.grid.branches import MOMENT_ERROR, VARIANCE, Branches
 from abstraction.grid.image import Affine, Bounds, Image
 from abstraction.grid.problem import Problem
 from abstraction.grid.rings import cut
-from closedloop.arrays import Floats, Ints
+from closedloop.arrays import Bools, Floats, Ints
 from closedloop.boxes import Boxes, float_range
 from closedloop.decisions import Decisions, enclose_apart, enclose_joined
 from closedloop.enclose import enclose, enclose_forms
 from closedloop.graph import Graph
 from closedloop.method import Budget
 from closedloop.rounding import EPS
+from closedloop.specification import Fates
+from closedloop.zonotope import ball
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class Motion:
 
     def unwrapped_image(self, *, affine: bool = False, substeps: int = 4) -> Image:
         loop = self.problem.scenario.loop
-        image = self._flow(substeps) if loop.continuous else self._enclose(loop.dynamics, affine, apart=True)
+        image = self._flow(substeps, affine) if loop.continuous else self._enclose(loop.dynamics, affine, apart=True)
         return replace(self, picks=self.picks[image.owners])._mixed(image)
 
     def _mixed(self, image: Image) -> Image:
@@ -67,7 +69,7 @@ class Motion:
             sizes = np.abs(form.centre) + np.abs(centre) + np.abs(form.jitter).sum(axis=2)
             remainder = form.remainder + error + 2 * MOMENT_ERROR * np.abs(jitter).sum(axis=2) + 2 * EPS * sizes
             form = form._replace(centre=form.centre + centre, jitter=form.jitter + jitter, remainder=remainder)
-        return Image(image.owners, low, high, form, image.fates)
+        return image._replace(low=low, high=high, affine=form)
 
     def reward(self, *, affine: bool = False) -> Image:
         """With one row for each box."""
@@ -83,12 +85,12 @@ class Motion:
         least, most = self.branches.choices[:, self.picks // self.branches.shape[1]]
         return (self._by_piece(low), self._by_piece(high)), (least, most)
 
-    def _flow(self, substeps: int) -> Image:
-        from closedloop.step import step_boxes_apart  # its kernels are of no use to a map
+    def _flow(self, substeps: int, affine: bool = False) -> Image:
+        from closedloop.step import step_boxes  # its kernels are of no use to a map
 
         problem, (noise, disturbance) = self.problem, self._uncertain()
         times = problem.instant(self.step), problem.instant(self.step + 1)
-        owners, low, high, fates = step_boxes_apart(
+        owners, low, high, fates, forms, tube = step_boxes(
             problem.scenario,
             *self.corners,
             *times,
@@ -97,7 +99,29 @@ class Motion:
             disturbance=disturbance,
             substeps=substeps,
         )
-        return Image(owners, low, high, None, fates)
+        if not affine:
+            return Image(owners, low, high, None, fates, tube)
+        slopes, rest = (
+            forms[..., 1:-1],
+            forms[..., [1 + axis for axis in (*problem.scenario.loop.discrete, problem.size)]],
+        )
+        variances = self._by_piece(self.branches.pieces[VARIANCE])[owners]
+        jitter, remainder = np.zeros((*low.shape, variances.shape[1])), np.abs(rest).sum(axis=2) * (1 + 1e-12)
+        form = Affine(forms[..., 0], slopes[..., problem.continuous], jitter, remainder, variances)
+        return Image(owners, low, high, form, fates, tube)
+
+    def fates(self, near: Bools, substeps: int) -> Fates:
+        """Along the way, for each box of a `rate` plant. Only those that are `near` a set can meet it."""
+        corners = self.corners[0][near], self.corners[1][near]
+        image, fates = (
+            replace(self, corners=corners, picks=self.picks[near])._flow(substeps),
+            np.zeros((4, len(near)), bool),
+        )
+        assert image.fates
+        firsts = np.flatnonzero(np.diff(image.owners, prepend=-1))
+        for whole, rows, join in zip(fates, image.fates, (np.logical_or, np.logical_and) * 2, strict=True):
+            whole[near] = join.reduceat(rows, firsts)
+        return Fates(*fates)
 
     def _enclose(self, graph: Graph, affine: bool, apart: bool) -> Image:
         size, count, time = self.problem.size, len(self.picks), self.problem.instant(self.step)
@@ -112,7 +136,7 @@ class Motion:
             if apart:
                 return Image(*enclose_apart(graph, low, high, check))
             return Image(owners, *enclose_joined(graph, low, high, check))
-        assert not len(self.problem.ranges) and times[0] == times[1]
+        assert not len(self.problem.ranges)
         if not apart or not decisions.nodes:
             return Image(owners, *self._forms(graph, low, high, graph.outputs))
 
@@ -127,9 +151,13 @@ class Motion:
         problem, states = self.problem, self.problem.continuous
         size, mixing = len(states), problem.noise.mixing[problem.size :]
         variables, symbols = len(mixing), size + mixing.shape[1]
-        centre, generators = 0.5 * low + 0.5 * high, np.zeros((len(low), graph.inputs, symbols + variables))
+        is_rounded = bool(np.any(low[:, problem.size] < high[:, problem.size]))  # the time
+        centre, radii = ball(low, high)
+        generators = np.zeros((len(low), graph.inputs, symbols + variables + is_rounded))
+        if is_rounded:
+            generators[:, problem.size, -1] = radii[:, problem.size]
         rows = problem.size + 1 + np.arange(variables)
-        generators[:, states, np.arange(size)] = np.maximum(high - centre, centre - low)[:, states] * (1 + 2 * EPS)
+        generators[:, states, np.arange(size)] = radii[:, states]
         if variables:
             middle, jitter, error = map(self._by_piece, self.branches.mixed_forms(mixing))
             centre[:, rows], generators[:, rows, size:symbols] = middle, jitter

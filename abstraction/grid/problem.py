@@ -126,7 +126,7 @@ class Problem:
     def steps_differ(self) -> bool:
         loop = self.scenario.loop
         timed_reward = loop.reward is not None and self.size in loop.reward.used_inputs
-        return loop.uses_time or timed_reward or (loop.continuous and self.scenario.property.uses_time)
+        return loop.uses_time or timed_reward
 
     @property
     def dropped(self) -> float:

@@ -21,6 +21,7 @@ from abstraction.grid.tree import Tree
 from abstraction.grid.values import Payoff, Values, endings
 from closedloop.arrays import Floats, Ints
 from closedloop.boxes import Boxes
+from closedloop.cover import may_end
 from closedloop.method import Budget
 from closedloop.rounding import EPS
 
@@ -38,13 +39,12 @@ class Scheme:
     @cached_property
     def is_second_order(self) -> bool:
         problem = self.problem
-        plain = not problem.scenario.loop.continuous and not len(problem.ranges)
-        return plain and taylor.suits(*self.cells.unrolled[:2], problem.continuous, problem.tail)
+        return not len(problem.ranges) and taylor.suits(*self.cells.unrolled[:2], problem.continuous, problem.tail)
 
     @cached_property
     def branches(self) -> Branches:
         sides, stds = self.cells.sides, np.array([spread.std for spread in self.problem.spreads])
-        if self.is_second_order:
+        if self.is_second_order and not self.problem.scenario.loop.continuous:  # a flow has no symbols for the pieces
             noisy = stds > 0
             coarser = 2 * stds[noisy] * taylor.spacing(sides[noisy] / stds[noisy]) / sides[noisy]
             sides = sides * coarser.min()
@@ -92,7 +92,8 @@ class Scheme:
         size, sources = self.problem.size, bool(self.problem.noise.sources)
         second = 16 + 24 * size + 8 * size**2 * (1 + sources) if self.is_second_order else 0
         reward = 24 + 24 * size * self.is_second_order if self.problem.scenario.loop.reward else 0
-        return self.branches.count * ((8 + 4 * size if self.shares_sweeps else 16 * size) + second + reward)
+        tube = 16 * size * (self.problem.scenario.loop.continuous and self.problem.scenario.property.uses_time)
+        return self.branches.count * (tube + (8 + 4 * size if self.shares_sweeps else 16 * size) + second + reward)
 
     @property
     def reads(self) -> float:
@@ -136,6 +137,8 @@ class _Placed(NamedTuple):
     second: taylor.Spots | None
     endings: np.ndarray | None
     reward: Image | None
+    tube: Bounds | None
+    """Of a `rate` plant whose sets move, so that its endings differ from step to step."""
 
 
 class Field(NamedTuple):
@@ -179,6 +182,8 @@ class Stepper:
                     count = self.scheme.branches.count
                     images = math.prod(slab.shape) * count if placed.owners is None else len(placed.owners)
                     self._room -= self.scheme.image_bytes * images / count
+            elif placed.tube:
+                placed = placed._replace(endings=self._endings(placed, placed.tube, slab, step))
             yield rows, self._combine(self._look_up(field, placed, step))
 
     def _place(self, boxes: Boxes, step: int, once: bool) -> _Placed:
@@ -194,7 +199,21 @@ class Stepper:
             self._second.locate(image) if self._second and image.affine else None,
             endings(image.fates, np.ones(1, bool)) if image.fates else None,
             reward,
+            image.tube if scheme.problem.scenario.property.uses_time else None,
         )
+
+    def _endings(self, placed: _Placed, tube: Bounds, boxes: Boxes, step: int) -> np.ndarray:
+        """For images that were kept from another step. Only the boxes that pass near a set take this step anew."""
+        scheme, problem = self.scheme, self.scheme.problem
+        motion = Motion.of(problem, scheme.branches, boxes, step, self.budget)
+        owners = np.arange(len(motion.picks)) if placed.owners is None else placed.owners
+        near = (
+            np.bincount(
+                owners, may_end(problem.scenario.property, tube, problem.instant(step), problem.instant(step + 1))
+            )
+            > 0
+        )
+        return endings(motion.fates(near, scheme.substeps), np.ones(1, bool))[owners]
 
     def _look_up(self, field: Field, placed: _Placed, step: int) -> Values:
         values = Values(*self._first.extremes(field.first, placed.first, self.budget))
@@ -202,7 +221,7 @@ class Stepper:
             values = self._second.improve(field.second, placed.second, values, self.budget)
         if placed.endings is not None:
             if self.scheme.problem.is_cut_short(step):
-                values.lower[:] = values.upper[:] = self.payoff.final
+                values = Values.filled(values.lower.shape, self.payoff.final, self.payoff.final, self.scheme.slopes)
             self.payoff.settle(values, placed.endings)
         if placed.owners is not None:
             values = values.joined(placed.owners)

@@ -12,7 +12,7 @@ from closedloop.initial import START
 from closedloop.method import Budget
 from closedloop.noise import Noise, support
 from closedloop.scenario import Loop, Scenario
-from closedloop.step import step_boxes_apart
+from closedloop.step import step_boxes
 from closedloop.zonotope import Corners, outward
 
 
@@ -47,7 +47,7 @@ def images(
     least, most = np.reshape([ranges[name] for name in loop.noise_variables], (-1, 2)).T
     if loop.continuous:
         variables = (least, most) if len(least) else None
-        owners, lower, upper, fates = step_boxes_apart(scenario, low, high, START, period, budget, noise=variables)
+        owners, lower, upper, fates, *_ = step_boxes(scenario, low, high, START, period, budget, noise=variables)
         may_fail = fates.may_fail
     else:
         sides = zip((low, high), (least, most), loop.disturbance_box, strict=True)
