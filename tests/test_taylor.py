@@ -1,6 +1,6 @@
 """The second-order step against high-precision arithmetic, and its order of convergence."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import mpmath
 import numpy as np
@@ -105,6 +105,50 @@ def test_planes_hold_all_over_each_image(seed):
             value = np.mean([truth(mean + sign * jitter[box].sum(axis=1)) for sign in (-1, 1)[: 1 + jitter.shape[2]]])
             lower, upper = bounds.planes[..., box] @ np.r_[1, xi]
             assert max(lower, bounds.lower[box]) <= value <= min(upper, bounds.upper[box])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_planes_hold_across_axes_without_noise(seed):
+    """The axes are a discrete one, a noiseless one, a noisy one, and perhaps another noiseless one."""
+    generator, boxes, std = np.random.default_rng(seed), 40, 0.15
+    size, counts = 2 + seed % 2, [2, 9, 30, 5][: 3 + seed % 2]
+    edges = [np.array([0, 0.5, 1]), *(np.sort(np.r_[0, generator.random(count - 1), 1]) for count in counts[1:])]
+    planes = np.zeros((1 + size, *np.add(counts, 2)))
+    inner, amplitude = (slice(1, -1),) * len(counts), generator.choice([0.02, 0.5])
+    planes[0] = 0.5 + amplitude * generator.uniform(-1, 1, planes[0].shape)
+    room = np.minimum(planes[0], 1 - planes[0])[inner] / size
+    planes[1:, *inner] = generator.uniform(-1, 1, (size, *room.shape)) * room
+
+    def truth(point):
+        values = planes
+        for axis in [3, 1, 0][1 - seed % 2 :]:
+            cell = np.searchsorted(edges[axis], point[axis])
+            values = values.take(cell, 1 + axis).copy()
+            if axis and 0 < cell < len(edges[axis]):
+                values[0] += values[axis] * np.interp(point[axis], edges[axis][cell - 1 : cell + 1], [-1, 1])
+        z = (np.r_[-9, edges[2], 9] - point[2]) / std
+        masses = np.diff(norm.cdf(z))
+        return values[0] @ masses + values[2] @ (
+            (-np.diff(norm.pdf(z)) - (z[1:] + z[:-1]) / 2 * masses) * 2 / np.diff(z)
+        )
+
+    scale = generator.choice([0.001, 0.01, 0.03], (boxes, 1, 1)) * np.array([0, 3, 1, 3])[: len(counts), None]
+    slopes, jitter = (scale * generator.uniform(-1, 1, (boxes, len(counts), columns)) for columns in (size, 1))
+    centre, remainder = generator.random((boxes, len(counts))), scale[..., 0] * generator.choice([0, 0.3], (boxes, 1))
+    remainder[:, 0] = 0.2 * (seed % 3 == 0)
+    radii = np.abs(slopes).sum(axis=2) + np.abs(jitter[..., 0]) + remainder + 1e-12
+    form = Affine(centre, slopes, jitter, remainder, np.ones((boxes, 1)))
+    spreads, means = [Spread(), Spread(), Spread(std), Spread()][: len(counts)], np.outer([-1, 2], np.ones(len(counts)))
+    step = Taylor(edges, spreads, list(range(1, 1 + size)), means, 1e-25)
+    spots = step.locate(Image(np.arange(boxes), centre - radii, centre + radii, form))
+    field = step.expect(np.array([planes, planes]), Budget())
+    bounds = step.improve(field, spots, Values(np.zeros(boxes), np.ones(boxes)), Budget())
+    assert np.min(bounds.planes[1, 0] - bounds.planes[0, 0]) < 0.003
+    for box, xi in product(range(boxes), [*product([-1, 1], repeat=size), generator.uniform(-1, 1, size)]):
+        mean = centre[box] + slopes[box] @ xi + remainder[box] * generator.choice([-1, 1], len(counts))
+        value = np.mean([truth(mean + sign * jitter[box, :, 0]) for sign in (-1, 1)])
+        lower, upper = bounds.planes[..., box] @ np.r_[1, xi]
+        assert max(lower, bounds.lower[box]) <= value <= min(upper, bounds.upper[box])
 
 
 @pytest.mark.parametrize(("count", "tail"), [(1, 1e-140), (2, 1e-140), (7, 1e-12), (300, 1e-20)])

@@ -59,6 +59,11 @@ class Slices:
         ends = np.stack([low, high, centre, remainder], axis=2)
         return Spans(cells, np.concatenate([ends, np.where(is_close[..., None], slopes, 0.0)], axis=2)), usable
 
+    def sole_rows(self, spans: Spans) -> Ints | None:
+        """Each image's offset in the field, if all have one value of each discrete state and there is no more to do."""
+        first, last = spans.cells[..., 0], spans.cells[..., 1]
+        return first @ self._strides if not self._sloped and np.array_equal(first, last) else None
+
     def gather(
         self, size: int, field: Floats, nodes: Ints, shapes: Floats, spans: Spans, symbols: int, budget: Budget
     ) -> tuple[Floats, Floats]:

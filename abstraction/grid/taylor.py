@@ -25,6 +25,7 @@ from closedloop.matmul import TILE, tiled
 from closedloop.method import Budget
 from closedloop.rounding import EPS, normal_tail
 
+_BLOCK = 4096
 _MOST_WEIGHTS = 4e6
 """For one axis. They would otherwise outgrow the cells, with one state above all."""
 
@@ -133,7 +134,7 @@ class Taylor:
             )
             for axis, std in zip(self._noisy, self._stds, strict=True)
         ]
-        self._shape = (*(len(axis.nodes) for axis in self._axes), math.prod(self._slices.shape))
+        self._shape = (*(len(axis.nodes) for axis in self._axes[::-1]), math.prod(self._slices.shape))
         self._terms = [axes for order in range(3) for axes in combinations_with_replacement(range(size), order)]
         rounding = 2 * sum(QUADRATURE_ERROR + axis.windows.rounding for axis in self._axes)
         rounding += _misfit(edges, spreads, continuous, tail)
@@ -151,11 +152,14 @@ class Taylor:
         shapes = np.empty((len(nodes), 1 + size * (3 + len(self._continuous) + size * bool(form.jitter.size))))
         arguments = (*parts, np.ascontiguousarray(form.variances), nodes, self._stds, shapes)
         run_threaded(expansion.describe, len(nodes), *arguments, item_ns=5 * shapes.shape[1])
-        spans = None
-        if self._still:
-            spans, usable = self._slices.locate(image.low, image.high, form)
-            shapes[~usable, 0] = np.inf
-        return Spots(np.ravel_multi_index([*indices, 0], self._shape), shapes, spans)
+        rows = np.ravel_multi_index([*indices[::-1], 0], self._shape)
+        if not self._still:
+            return Spots(rows, shapes, None)
+        spans, usable = self._slices.locate(image.low, image.high, form)
+        shapes[~usable, 0] = np.inf
+        if (offsets := self._slices.sole_rows(spans)) is not None:
+            return Spots(rows + offsets, shapes, None)
+        return Spots(rows, shapes, spans)
 
     def expect(self, planes: Floats, budget: Budget) -> Floats:
         """A row for each node: the lower bound's terms, the upper's, the size of what they sum, and the depth.
@@ -165,24 +169,24 @@ class Taylor:
         planes = planes.transpose(0, 1, *(2 + axis for axis in self._noisy + self._still))
         planes = planes[:, :, *(axis.windows.cells for axis in self._axes), *self._slices.cells]
         planes = planes.reshape(*planes.shape[: 2 + len(self._axes)], -1)
-        field = np.empty((*self._shape, 2 * (1 + len(self._sloped)) * len(self._terms) + 2))
-        order, column = (*range(len(self._axes) - 1, -1, -1), len(self._axes)), 0
+        columns = []
         for centres, *others in planes:
             slopes = dict(zip(self._continuous, others, strict=True))
             parts: list[_Terms] = [{((), None): part} for part in (centres, *(slopes[axis] for axis in self._sloped))]
             parts[0].update({((), index): slopes[axis] for index, axis in enumerate(self._noisy)})
             for sums in (self._sum(terms, 2, budget) for terms in parts):
-                for term in self._terms:
-                    field[..., column], column = sums.pop((term, None)).transpose(order), column + 1
+                columns += [sums[term, None].ravel() for term in self._terms]
         sizes = np.maximum(np.abs(planes[0]).sum(axis=0), np.abs(planes[1]).sum(axis=0))
-        field[..., -2] = self._sum({((), None): sizes}, 0, budget)[(), None].transpose(order)
-        field = field.reshape(-1, field.shape[-1])
+        sizes = self._sum({((), None): sizes}, 0, budget)[(), None].ravel()
         # The third derivatives of W and of 1 − W have one size, so the smaller of the two decides.
         rounding, _, tail = self._allowances
-        lower, upper = np.hsplit(field[:, : -2 : len(self._terms)], 2)
-        least, most = lower[:, 0] - np.abs(lower[:, 1:]).sum(axis=1), upper[:, 0] + np.abs(upper[:, 1:]).sum(axis=1)
-        rarer = np.minimum(most, 1 + 4 * EPS - least) + (rounding * field[:, -2] + tail)
-        field[:, -1] = np.searchsorted(-remainder_tables()[0], -np.nan_to_num(rarer, nan=1.0), "right") - 1
+        (least, *falls), (most, *rises) = np.split(np.array(columns[:: len(self._terms)]), 2)
+        rarer = np.minimum(most + sum(map(np.abs, rises)), 1 + 4 * EPS - least + sum(map(np.abs, falls)))
+        rarer = np.nan_to_num(rarer + (rounding * sizes + tail), nan=1.0)
+        columns += [sizes, np.searchsorted(-remainder_tables()[0], -rarer, "right") - 1]
+        field = np.empty((len(sizes), len(columns)))
+        for first in range(0, len(sizes), _BLOCK):  # a block stays in the cache while its columns are filled
+            field[first : first + _BLOCK] = np.array([column[first : first + _BLOCK] for column in columns]).T
         return field
 
     def _sum(self, terms: _Terms, orders: int, budget: Budget) -> _Terms:
