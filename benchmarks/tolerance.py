@@ -23,9 +23,9 @@ RISKS = {
 """Estimates by quadrature, good to about 1%."""
 
 
-def solve(path, method, overrides=None):
+def solve(path, method):
     """The table's cells for a solve, and the mean gap over the domain."""
-    scenario, added = verifier.load(path, set=overrides), memory_gauge()
+    scenario, added = verifier.load(path), memory_gauge()
     result = verifier.verify(scenario, method, timeout=600)
     points = np.random.default_rng(0).uniform(
         scenario.domain.low, scenario.domain.high, (20_000, len(scenario.domain.low))
@@ -52,11 +52,11 @@ def main():
         row, gap = in_new_process(solve, folder / "linear-6d.yaml", verifier.Grid(cells=10))
         print(f"| linear-6d | {gap:.2g} | {row} |")
     heading("Simulated risk, max_risk")
-    for name, limit in (("car", 0.0225), ("cart-pole", 0.04)):  # three times the simulated risks
+    for name in ("car", "cart-pole"):
         scenario = verifier.load(path := DEMO.with_name(f"{name}.yaml"))
         runs = verifier.verify(scenario, verifier.Simulate(runs=200_000)).finding.details
-        row, _ = in_new_process(solve, path, verifier.Grid(), {"property.max_risk": limit})
-        print(f"| {name} | {runs['failures'] / runs['runs']:.2g}, {limit:g} | {row} |")
+        row, _ = in_new_process(solve, path, verifier.Grid())
+        print(f"| {name} | {runs['failures'] / runs['runs']:.2g}, {scenario.property.max_risk:g} | {row} |")
 
 
 if __name__ == "__main__":

@@ -23,4 +23,4 @@ property:
   horizon: 10
   avoid: {x: [3.25, 4.75], y: [-1.3, 0.15]}
   stay: domain
-  max_risk: 0.1                  # simulation gives 0.0075; proving 0.0225 takes about a minute
+  max_risk: 0.0225               # three times the simulated risk; the proof takes about a minute

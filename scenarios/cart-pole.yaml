@@ -28,4 +28,4 @@ domain: {x: [-2.4, 2.4], speed: [-4, 4], angle: [-0.1, 0.1], spin: [-2, 2]}
 property:
   horizon: 6
   stay: domain
-  max_risk: 0.2                 # simulation gives 0.013; proving 0.04 takes about half a minute
+  max_risk: 0.04                # three times the simulated risk; the proof takes about 15 s

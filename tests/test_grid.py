@@ -245,11 +245,11 @@ def test_refinement_spends_its_cells_where_the_runs_go():
     assert np.mean(np.abs(across) < 2) > 0.5 and len(across) > len(along)
 
 
-@pytest.mark.parametrize(("name", "cells", "risk"), [("car", (30, 30, 24), 0.0075), ("cart-pole", 10, 0.0133)])
-def test_our_scenarios_have_the_risks_that_they_state(name, cells, risk):
+@pytest.mark.parametrize(("name", "cells"), [("car", (30, 30, 24)), ("cart-pole", 10)])
+def test_our_scenarios_have_three_times_their_risk_as_the_limit(name, cells):
     scenario = verifier.load(DEMO.with_name(f"{name}.yaml"))
     simulated, proved = verify(scenario, verifier.Simulate(runs=30_000)).risk, verify(scenario, Grid(cells=cells)).risk
-    assert simulated.lower <= risk <= simulated.upper
+    assert simulated.lower <= scenario.property.max_risk / 3 <= simulated.upper
     assert 0 < proved.lower <= simulated.upper and simulated.lower <= proved.upper
 
 

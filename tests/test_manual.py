@@ -40,7 +40,7 @@ def test_commands_and_their_options_exist(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`.*?`|\n    [^\n]*", "", page.read_text(), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", prose):
         target = page.parent / name if name else page
         assert target.exists(), name
