@@ -128,6 +128,12 @@ def test_a_random_start_has_its_exact_risk(kind, gain, room, verdict):
     assert result.risk_at([[0.2, 0.2], [0.3, 0.2]])[1].tolist() == [0, 1]
 
 
+def test_a_rare_branch_is_charged_its_chance():
+    scenario = scenario_of({"x": "where(x > 0.35, 9, 0)"}, {"x": 0}, 3, std={"x": 0.1}, avoid="x >= 1", max_risk=0.01)
+    truth = 1 - norm.cdf(3.5) ** 2
+    assert truth <= verify(scenario, Flowpipe()).risk.upper <= truth + 2e-4
+
+
 def test_a_random_mode_counts_as_its_worst():
     start, extra = {"x": 0, "m": {"values": [0, 2]}}, {"discrete": {"m": [0, 2]}}
     ask = {"equations": {"x": "x + m", "m": "m"}, "initial": start, "horizon": 1, "max_risk": 0.1, "extra": extra}

@@ -75,9 +75,10 @@ class Course(ABC):
             self.spent = self.total(chances)
 
     def _drop_rare(self) -> None:
+        """A branch that needs a rare Gaussian is charged in full, since following it would count it as certain."""
         if self.randomness.symbols and self.flow.apart:
             chances = normal_tail(self.randomness.reach * self.flow.rarity * (1 - 4 * EPS))[1]
-            is_rare = (self.flow.rarity > 0) & (chances < self.randomness.negligible / self.effort.branches)
+            is_rare = (self.flow.rarity > 0) & (chances < self.randomness.affordable)
             self._charge(chances * is_rare)
             self.flow.keep(~is_rare)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from abstraction.flowpipe.slabs import extents, most_cutting
 from closedloop.arrays import Floats, Ints
+from closedloop.enclose import Check
 from closedloop.flow import Flow
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.zonotope import Corners, ball, diagonal, radius
@@ -19,10 +20,10 @@ _THINNEST = 1e-6
 _MOST_SLABS = 12
 
 
-def spans(zonotopes: Floats, slabs: Floats, directions: Floats) -> Corners:
+def spans(zonotopes: Floats, slabs: Floats, directions: Floats, check: Check = None) -> Corners:
     """Bounds on (sets, count, states) directions times the states. Those of an empty set may be reversed."""
     size, projected = zonotopes.shape[1], directions @ zonotopes
-    low, high = extents(slabs, projected[..., 1 : 1 + size])
+    low, high = extents(slabs, projected[..., 1 : 1 + size], check)
     sizes = np.vecdot(np.abs(directions), radius(zonotopes)[:, None])
     rest = radius(projected[..., 1 + size :]) + (size + 8) * EPS * sizes + UNDERFLOW
     return projected[..., 0] + low - rest, projected[..., 0] + high + rest
@@ -43,9 +44,9 @@ class _Member(NamedTuple):
         inverse = np.linalg.solve(shape, generators[..., :size]).mT
         return np.concatenate([inverse, self.slabs[..., :size] @ inverse], axis=1)
 
-    def spans(self, directions: Floats) -> Corners:
+    def spans(self, directions: Floats, check: Check) -> Corners:
         """The first directions are the axes."""
-        (low, high), size = spans(self.zonotopes, self.slabs, directions), self.low.shape[1]
+        (low, high), size = spans(self.zonotopes, self.slabs, directions, check), self.low.shape[1]
         low[:, :size], high[:, :size] = np.fmax(low[:, :size], self.low), np.fmin(high[:, :size], self.high)
         return low, high
 
@@ -67,7 +68,7 @@ def wrap(flow: Flow, rows: Ints, others: Ints | None = None) -> None:
         members.append(_Member(zonotopes, flow.slabs[side], (low - slack) / scale, (high + slack) / scale))
 
     directions = _candidates(members)
-    lows, highs = zip(*(member.spans(directions) for member in members), strict=True)
+    lows, highs = zip(*(member.spans(directions, flow.budget.check) for member in members), strict=True)
     low, high = np.clip(np.min(lows, axis=0), -2, 2), np.clip(np.max(highs, axis=0), -2, 2)
     middle, half = ball(low, np.maximum(low, high))
     half += _THINNEST  # far more than the rounding of the subtraction above, and of the divisions below
@@ -87,9 +88,8 @@ def wrap(flow: Flow, rows: Ints, others: Ints | None = None) -> None:
     common[..., 0] += scale * np.vecdot(frame, offsets[:, None])
     common[..., 1 : 1 + size] = scale[..., None] * frame
     error = scale * error + EPS * np.abs(common[..., 0])
-    flow.reshape(
-        rows, np.concatenate([common, diagonal(error)], axis=2), most_cutting(slabs, min(3 * size, _MOST_SLABS))
-    )
+    slabs = most_cutting(slabs, min(3 * size, _MOST_SLABS), flow.budget.check)
+    flow.reshape(rows, np.concatenate([common, diagonal(error)], axis=2), slabs)
     flow.low[rows], flow.high[rows] = flow.low[sides].min(axis=0), flow.high[sides].max(axis=0)
     flow.lost[rows] = flow.lost[sides].any(axis=0)
     flow.weights[rows] = np.minimum(flow.weights[sides].sum(axis=0) * (1 + 2 * EPS), 1)

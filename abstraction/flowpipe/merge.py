@@ -8,6 +8,8 @@ from closedloop.flow import Flow
 from closedloop.zonotope import radius
 
 _NEIGHBOURS = 6
+_CREDIT = 0.8
+"""The share of the larger set that a merge gets for free. With all of it, large sets would swallow their neighbours."""
 
 
 def tidy(flow: Flow, most: int) -> Ints:
@@ -18,7 +20,7 @@ def tidy(flow: Flow, most: int) -> Ints:
     size, merged = flow.size, [np.empty(0, int)]
     if flow.slabs.any():
         axes = np.broadcast_to(np.eye(size), (len(flow.pieces), size, size))
-        low, high = spans(flow.zonotopes[:, :size], flow.slabs, axes)
+        low, high = spans(flow.zonotopes[:, :size], flow.slabs, axes, flow.budget.check)
         flow.low[:, :size], flow.high[:, :size] = np.fmax(flow.low[:, :size], low), np.fmin(flow.high[:, :size], high)
         flow.keep(~np.any(flow.low > flow.high, axis=1))
     while len(flow.pieces) > most:
@@ -49,7 +51,7 @@ def _pairs(flow: Flow, rows: Ints, groups: Ints, excess: Ints) -> Ints:
     from scipy.spatial import KDTree  # slow to import
 
     zonotopes = flow.zonotopes[rows, : flow.size]
-    low, high = spans(zonotopes, flow.slabs[rows], _rulers(zonotopes, groups))
+    low, high = spans(zonotopes, flow.slabs[rows], _rulers(zonotopes, groups), flow.budget.check)
     origins = np.zeros((len(excess), low.shape[1]))
     origins[groups] = low
     low, high = (np.clip(end - origins[groups], -1e4, 1e4) for end in (low, high))
@@ -58,7 +60,7 @@ def _pairs(flow: Flow, rows: Ints, groups: Ints, excess: Ints) -> Ints:
     first, second = np.repeat(np.arange(len(rows)), nearest.shape[1]), nearest.ravel()
     widths = (high - low).sum(axis=1)
     hull = (np.maximum(high[first], high[second]) - np.minimum(low[first], low[second])).sum(axis=1)
-    growth = hull - 0.8 * np.maximum(widths[first], widths[second])
+    growth = hull - _CREDIT * np.maximum(widths[first], widths[second])
     order = np.argsort(growth)
     order = order[(first != second)[order] & (groups[first] == groups[second])[order]]
     wanted = np.minimum(excess, np.bincount(groups, minlength=len(excess)) // 3 + 1).tolist()

@@ -86,9 +86,10 @@ class Randomness:
         values = self.symbols + 2 * self._size + (count_ranges(graph) if graph else 0)
         events = 2 * values * (MOST_ENCLOSURES if branches > 1 else 1)
         seams = sum(seam_events(part) for part in scenario.property.parts() if isinstance(part, Inequality))
-        self.negligible = min(0.05 * (scenario.property.max_risk or 1e-8), 1e-4) / steps
-        """The risk that a step may charge for tails."""
-        self.reach = -NormalDist().inv_cdf(max(self.negligible / ((events + seams) * branches), 1e-150))
+        limit = scenario.property.max_risk or 1e-8
+        self.affordable, negligible = 0.5 * limit / steps, min(0.05 * limit, 1e-4) / steps
+        """What a step may charge for a branch that is not followed."""
+        self.reach = -NormalDist().inv_cdf(max(negligible / ((events + seams) * branches), 1e-150))
         self.tail = events * tail_bounds(self.reach)[1] if self.symbols else 0.0
         """Charged for each set at each step, and at the start."""
         self._factor, self._first = factor * self.reach, first * self.reach

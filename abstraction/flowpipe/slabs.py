@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from closedloop.arrays import Floats, Ints
+from closedloop.enclose import Check
 from closedloop.jit import kernel, run_threaded
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.zonotope import Corners
@@ -17,20 +18,20 @@ _VERTEX, _WEIGHTS, _SIDES, _RATES = range(4)
 _WORTH_KEEPING = 1e-4
 
 
-def extents(slabs: Floats, directions: Floats) -> Corners:
+def extents(slabs: Floats, directions: Floats, check: Check = None) -> Corners:
     """Bounds on (sets, count, n) directions times ξ. Those of an empty set may be reversed."""
     count, many, size = directions.shape
     low, high = np.empty((2, count, many))
     arrays = map(np.ascontiguousarray, (slabs, directions))
-    run_threaded(_extents, count, *arrays, low, high, item_ns=100 * many * size**2)
+    run_threaded(_extents, count, *arrays, low, high, item_ns=100 * many * size**2, check=check)
     return low, high
 
 
-def most_cutting(slabs: Floats, most: int) -> Floats:
+def most_cutting(slabs: Floats, most: int, check: Check) -> Floats:
     """Up to `most` of each set's slabs: again and again, the one that reaches deepest into what the others leave."""
     count, many, columns = slabs.shape
     out = np.zeros((count, most, columns))
-    run_threaded(_choose, count, np.ascontiguousarray(slabs), out, item_ns=200 * many * columns**2)
+    run_threaded(_choose, count, np.ascontiguousarray(slabs), out, item_ns=200 * many * columns**2, check=check)
     return out
 
 

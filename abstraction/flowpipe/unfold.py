@@ -15,7 +15,8 @@ from closedloop.sets import Box, Inequality, Intersection, Region, Timed, Union
 from closedloop.specification import Property
 
 _KINKS = (Op.ABS, Op.MAX, Op.MIN)
-_ALWAYS_DEFINED = (Op.INPUT, Op.CONSTANT, Op.PICK, Op.STACK, Op.DENSE, Op.NEGATE, Op.ADD, Op.SUBTRACT, Op.MULTIPLY)
+_LINEAR = (Op.INPUT, Op.CONSTANT, Op.PICK, Op.STACK, Op.DENSE, Op.NEGATE, Op.ADD, Op.SUBTRACT)
+_ALWAYS_DEFINED = (*_LINEAR, *_KINKS, Op.MULTIPLY, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.SIGMOID, Op.RELU)
 _MOST_INEQUALITIES = 32
 
 Terms = tuple[tuple[int, int], ...]
@@ -54,7 +55,7 @@ def _across_seams(members: list[Region], kind: type[Union | Intersection]) -> li
 
 
 def _is_foldable(graph: Graph) -> bool:
-    is_defined = all(node.op in _ALWAYS_DEFINED + _KINKS and np.isfinite(node.offset).all() for node in graph.nodes)
+    is_defined = all(node.op in _ALWAYS_DEFINED and np.isfinite(node.offset).all() for node in graph.nodes)
     return is_defined and any(node.op in _KINKS for node in graph.nodes)
 
 
