@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class Tube(NamedTuple):
     """From times[k] to times[k + 1], every run that is still going lies between low[k] and high[k].
 
-    For a map, that is at the steps from times[k] on and before times[k + 1]. With Gaussian noise it holds but for the
-    tails that the risk includes. A stretch in which no run is going has low above high.
+    For a map, that is at the steps from times[k] on and before times[k + 1]. With noise it holds but for the runs
+    that the risk includes, and on a periodic axis up to whole periods. Where no run is going, low is above high.
     """
 
     times: Floats
