@@ -59,7 +59,7 @@ def write_h5(path, layers):
 WRITERS = {".onnx": write_onnx, ".nnet": write_nnet, ".mat": write_mat, ".h5": write_h5}
 
 
-def write_loop(path, generator, states, hidden, *, rate=False, noisy=False, room=1.0, inline=False, suffix=".onnx"):
+def write_loop(path, generator, states, hidden, *, rate=False, noisy=False, room=(-1, 1), inline=False, suffix=".onnx"):
     """A damped, turning linear plant that a random network pushes about. It must stay within `room` for 20 steps."""
     turning = generator.normal(0, states**-0.5, (states, states))
     flow, push = turning - turning.T - np.eye(states), generator.normal(0, 0.2, (states, 2))
@@ -72,10 +72,10 @@ def write_loop(path, generator, states, hidden, *, rate=False, noisy=False, room
         "constants": {"A": matrix.tolist() if inline else {"file": f"{path.stem}.npy"}, "B": push.tolist()},
         "controller": controller,
         "plant": {"rate" if rate else "next": {"x": "A @ x + B @ clip(u, -1, 1)"}},
-        **({"noise": {"x": {"std": 0.08}}} if noisy else {"disturbance": {"x": [-0.002, 0.002]}}),
-        "initial": {"x": [0.1, 0.2]},
+        **({"noise": {"x": {"std": 0.11 / states**0.5}}} if noisy else {"disturbance": {"x": [-0.002, 0.002]}}),
+        "initial": {"x": [0.1, 0.1 + 0.2 / states]},
         "domain": {"x": [-1, 1]},
-        "property": {"horizon": 2 if rate else 20, "stay": {"x": [-room, room]}, "max_risk": 0.01},
+        "property": {"horizon": 2 if rate else 20, "stay": {"x": room}, "max_risk": 0.01},
     }
     path.write_text(json.dumps(scenario))
     return path

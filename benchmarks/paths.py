@@ -24,7 +24,7 @@ import verifier
 
 SMALL, WIDE = [16, 16], [256, 256]
 OUT = Path("out")
-TIMEOUT = 120
+TIMEOUT = 60
 
 
 def loaders(loop, generator):
@@ -43,7 +43,7 @@ def loaders(loop, generator):
         return partial(verifier.load_network, made), None
 
     def init(large):
-        return None, ["init", loop(12, [1024, 1024] if large else SMALL).with_suffix(".onnx"), "--out", OUT]
+        return None, ["init", loop(12, [1024, 1024] if large else SMALL).with_suffix(".onnx"), "--out", OUT / "x"]
 
     yield "scenario, inline matrix: 2; 200 states", partial(scenario, states=200, hidden=SMALL, inline=True)
     yield "scenario, `.npy` matrix: 2; 1,000 states", partial(scenario, states=1000, hidden=SMALL)
@@ -64,7 +64,7 @@ def methods(loop):
         named = ["--method", name] if name else []
         return make
 
-    noisy, rate, tight = {"noisy": True}, {"rate": True}, {"room": 0.21}
+    noisy, rate, tight = {"noisy": True}, {"rate": True}, {"room": (0.02, 1)}
     small, estimate = (2, SMALL), {"cells": 101, "prove": False}
     for label, name, *sizes in [
         ("no method: 2; 3 noisy states", None, (small, {}, noisy), ((3, WIDE), {}, noisy)),
@@ -110,7 +110,7 @@ def reports(loop, generator):
             "grid": lambda: (loop(2, SMALL, noisy=True), verifier.Grid(cells=1024 if large else 64)),
             "polytope": lambda: (loop(2, SMALL, noisy=True), verifier.Polytope(cells=48 if large else 12)),
             "tube": lambda: (loop(50 if large else 2, SMALL, rate=True), "flowpipe"),
-            "witness": lambda: (loop(50 if large else 2, SMALL, rate=True, room=0.2), "falsify"),
+            "witness": lambda: (loop(50 if large else 2, SMALL, rate=True, room=(0.02, 1)), "falsify"),
         }[kind]()
         result = verifier.verify(verifier.load(file), method, timeout=TIMEOUT)
         result.save(folder := file.with_suffix(""))
@@ -156,7 +156,7 @@ def reports(loop, generator):
     yield "`sweep` of 8: 16×16; 256×256", study("sweep", values, flags=flags, noisy=True)
     yield "`margin`: 16×16; 256×256", study("margin", noisy=True)
     yield "`train` from CSV: 2,000; 200,000 rows", train
-    yield "`repair`: 16×16; 256×256", study("repair", noisy=True, room=0.6)
+    yield "`repair`: 16×16; 256×256", study("repair", noisy=True, room=(-0.6, 0.6))
 
 
 def call_seconds(call):
