@@ -16,7 +16,6 @@ from closedloop.enclose import Forms, enclose_forms
 from closedloop.graph import Graph
 from closedloop.periodic import Circle
 from closedloop.rounding import EPS
-from closedloop.sets import Timed
 from closedloop.specification import Property
 from closedloop.zonotope import Corners, ball, diagonal
 
@@ -91,8 +90,7 @@ class Cover(Boxes):
 
 def may_end(question: Property, corners: Corners, start: Fraction, end: Fraction) -> Bools:
     """Whether a run that keeps within each box may fail or arrive from `start` to `end`, both included."""
-    timed = (part for part in question.parts() if isinstance(part, Timed))
-    switches = sorted({time for part in timed for time in (part.start, part.end) if start <= time <= end})
+    switches = [time for time in question.switches if start <= time <= end]
     found = np.zeros(len(corners[0]), bool)
     with np.errstate(all="ignore"):
         middle, radii = ball(*corners)

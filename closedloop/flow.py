@@ -16,7 +16,6 @@ from closedloop.graph import Graph
 from closedloop.method import Budget
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.scenario import Scenario
-from closedloop.sets import Timed
 from closedloop.substep import Substep, substep
 from closedloop.zonotope import Corners, ball, diagonal, outward, radius, reduce_order, stacked
 
@@ -41,8 +40,7 @@ class Flow:
         """
         self.loop, self.budget, self.apart = scenario.loop, budget, apart
         count, self.size = start[0].shape
-        timed = (part for part in scenario.property.parts() if isinstance(part, Timed))
-        self.switches = sorted({end for part in timed for end in (part.start, part.end)})
+        self.switches = scenario.property.switches
         self.pieces = np.arange(count)
         """Which of the starts each row is from, in order."""
         self.rarity = np.zeros(count)

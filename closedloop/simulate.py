@@ -13,7 +13,6 @@ from closedloop.evaluate import evaluate
 from closedloop.method import Budget
 from closedloop.noise import draw
 from closedloop.scenario import Scenario
-from closedloop.sets import Timed
 
 _LOOKS = 250
 """The fewest instants at which a `rate` plant's run is checked against the sets."""
@@ -127,7 +126,7 @@ def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Call
     from closedloop.integrate import Integrator  # scipy.integrate is slow to import
 
     longest = scenario.property.horizon / looks
-    switches = {end for part in scenario.property.parts() if isinstance(part, Timed) for end in (part.start, part.end)}
+    switches = scenario.property.switches
     integrator = Integrator(float(min(longest, scenario.loop.period or longest)), budget.check)
 
     def rate(states: Floats, time: float) -> Floats:

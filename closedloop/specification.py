@@ -9,7 +9,7 @@ import numpy as np
 
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
-from closedloop.sets import Region
+from closedloop.sets import Region, Timed
 
 
 class Fates(NamedTuple):
@@ -54,6 +54,11 @@ class Property:
     @property
     def uses_time(self) -> bool:
         return any(part.uses_time for part in self.parts())
+
+    @property
+    def switches(self) -> list[Fraction]:
+        """The times at which a `during` begins or ends, in order."""
+        return sorted({end for part in self.parts() if isinstance(part, Timed) for end in (part.start, part.end)})
 
     @property
     def final_risk(self) -> float:
