@@ -8,7 +8,7 @@ from abstraction.grid.launch import Launch
 from abstraction.grid.motion import all_means
 from abstraction.grid.problem import Problem
 from abstraction.grid.recursion import valuation
-from abstraction.grid.step import Scheme
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.values import Payoff, Values
 from closedloop.boxes import Boxes
 from closedloop.method import Budget, Finding

@@ -12,13 +12,14 @@ from abstraction.grid.axes import cover
 from abstraction.grid.cells import Cells, place_edges
 from abstraction.grid.faces import SLIVER
 from abstraction.grid.kernels import GOES_ON
-from abstraction.grid.motion import Motion, all_means
+from abstraction.grid.motion import all_means
 from abstraction.grid.rings import wrap
 from abstraction.grid.scatter import Scatter
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.spread import Spread
-from abstraction.grid.step import Scheme
 from abstraction.grid.taylor import spacing
 from abstraction.grid.values import Values
+from abstraction.grid.visits import Images
 from closedloop.arrays import Floats, Ints
 from closedloop.method import Budget
 
@@ -53,15 +54,14 @@ class Focus:
         points, stretch, clouds = wrap(problem.rings, points), 1 + 2 / max(len(problem.continuous), 2), []
         # The bounds let a run land anywhere in its cell's image, step after step, so each run leans one way.
         leaning = 0.5 + 0.5 * generator.choice([-1, 1], points.shape) * generator.random((count, 1))
-        corners = points, points
+        images, places = Images(self._scheme, budget), None
         for step in range(min(problem.steps, _LONGEST_RUN)):
             picks = generator.integers(branches.count, size=count)
-            image = Motion(problem, branches, corners, picks, step, budget).image()
+            ends = images.of_points(points, picks) if places is None else images.of_cells(places, picks, step)
+            low, high = np.where(leaning[:, :1] < 0.5, *ends.transpose(1, 2, 0, 3))
             weights = weights * branches.masses[1, picks % branches.shape[1]] * branches.shape[1]
-            rows = np.bincount(image.owners)
-            rows = np.cumsum(rows) - 1 - (rows * leaning[:, 0]).astype(int) % rows
             with np.errstate(invalid="ignore", over="ignore"):
-                points = image.low[rows] + leaning * (image.high[rows] - image.low[rows])
+                points = low + leaning * (high - low)
             for axis, spread in enumerate(problem.spreads):
                 noise, likelihood = spread.sample(count, generator, stretch)
                 points[:, axis], weights = points[:, axis] + noise, weights * likelihood
@@ -74,11 +74,7 @@ class Focus:
                 break
             chosen, weights = _resample(points[going], weights[going], count, generator)
             chosen = np.flatnonzero(going)[chosen]
-            low, high = (
-                np.column_stack([axis.ravel()[index - 1] for axis, index in zip(ends, indices[:, chosen], strict=True)])
-                for ends in (self._cells.boxes.low, self._cells.boxes.high)
-            )
-            corners, leaning = (low, high), leaning[chosen]
+            places, leaning = indices[:, chosen] - 1, leaning[chosen]
         return clouds
 
     def watch(self, step: int | None, values: Values, endings: np.ndarray) -> None:

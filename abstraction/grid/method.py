@@ -13,7 +13,7 @@ from abstraction.grid.image import Bounds
 from abstraction.grid.problem import Problem
 from abstraction.grid.refinement import Refinement, describe_counts
 from abstraction.grid.reward import as_reward, reward_payoff
-from abstraction.grid.step import Scheme
+from abstraction.grid.scheme import Scheme
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError

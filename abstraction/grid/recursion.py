@@ -9,8 +9,9 @@ import numpy as np
 
 from abstraction.grid.image import Bounds
 from abstraction.grid.motion import all_means, hull
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.starts import Starts, Valuation, Worst
-from abstraction.grid.step import Field, Scheme, Stepper
+from abstraction.grid.step import Field, Stepper
 from abstraction.grid.values import Payoff, Values
 from closedloop.arrays import Floats
 from closedloop.method import Budget

@@ -11,7 +11,7 @@ from abstraction.grid.focus import Focus
 from abstraction.grid.problem import Problem
 from abstraction.grid.recursion import Recursion, Solution
 from abstraction.grid.reward import as_reward, can_leak, reward_payoff
-from abstraction.grid.step import Scheme
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.values import Payoff
 from closedloop.errors import UnsupportedError
 from closedloop.memory import available_memory, gigabytes
@@ -100,12 +100,13 @@ class Refinement:
         if self._reward_note:
             details["reward"] = self._reward_note
         size = describe_counts(cells.counts)
+        limit = f"The bounds come from {size} cells; more cells or a smaller domain narrow them."
         spread_out = worst.rivals[:: -(-len(worst.rivals) // _SUSPECTS) or 1]
         return Finding(
             self._lower,
             self._upper,
             Claim.PROVED,
-            limit=f"The bounds come from {size} cells; more cells or a smaller domain narrow them.",
+            limit=limit if self._problem.continuous else "",
             start=None if worst.start is None else tuple(worst.start.tolist()),
             suspects=spread_out if not self._problem.scenario.is_random and self._upper > 0 else None,
             details=details,

@@ -8,7 +8,7 @@ from abstraction.grid.branches import MOMENT_ERROR, Branches, fewest_pieces
 from abstraction.grid.faces import SLIVER, box_faces, faces
 from abstraction.grid.image import Bounds
 from abstraction.grid.launch import Launch
-from abstraction.grid.step import Scheme
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.values import Values
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes

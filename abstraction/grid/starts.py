@@ -9,7 +9,7 @@ import numpy as np
 from abstraction.grid.image import Bounds
 from abstraction.grid.launch import Launch
 from abstraction.grid.scatter import Scatter
-from abstraction.grid.step import Scheme
+from abstraction.grid.scheme import Scheme
 from abstraction.grid.values import Values
 from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
