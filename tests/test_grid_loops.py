@@ -204,7 +204,7 @@ def random_loop(generator):
     if "a" in parts:
         low, turn = pick((-np.pi, 2 * np.pi), (0, 2 * np.pi), (1, 2.5))
         data["periodic"], start = {"a": [low, low + turn]}, low + number(-0.5, 0.2)
-        moves["a"] = pick("0.8 + u", "0.3*sin(a) - x", "0.2*a", "7")
+        moves["a"] = pick("0.8 + u", "0.3*sin(a) - x", "0.5" if is_flow else "0.2*a", "7")
         noise |= pick({}, {"a": {"std": number(0.3, 1)}}, {"a": {"uniform": [-1, 0.5]}})
         initial["a"] = pick([start, start + 0.4], {"mean": start, "std": 0.5})
         avoid.append(pick({"a": [start + turn - 0.5, start + turn + 0.3], "x": [-1, -0.2]}, f"a + x >= {low + turn}"))

@@ -1,6 +1,7 @@
 """The grid's cells: where their edges go, and what the property says of each."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -73,6 +74,14 @@ class Cells:
     def boxes(self) -> Boxes:
         """The domain's cells."""
         return self.problem.boxes(self.edges)
+
+    def corners(self, indices: Iterable[Ints]) -> tuple[Floats, Floats]:
+        """Of some of the domain's cells, given by their indices on each axis."""
+        low, high = (
+            np.column_stack([axis.ravel()[index] for axis, index in zip(ends, indices, strict=True)])
+            for ends in (self.boxes.low, self.boxes.high)
+        )
+        return low, high
 
     @cached_property
     def unrolled(self) -> Unrolled:

@@ -8,12 +8,14 @@ from itertools import count
 import numpy as np
 
 from abstraction.grid.image import Bounds
+from abstraction.grid.kernels import GOES_ON
 from abstraction.grid.motion import all_means, hull
 from abstraction.grid.scheme import Scheme
 from abstraction.grid.starts import Starts, Valuation, Worst
 from abstraction.grid.step import Field, Stepper
 from abstraction.grid.values import Payoff, Values
-from closedloop.arrays import Floats
+from closedloop.arrays import Floats, Ints
+from closedloop.boxes import Boxes
 from closedloop.method import Budget
 
 _CURVE_POINTS = 32
@@ -39,7 +41,8 @@ class Recursion:
         budget.report(task, 0.0)
         self._scheme, self._problem, self._budget, self._task = scheme, scheme.problem, budget, task
         self._stepper = Stepper(scheme, payoff, all_means(scheme.problem), budget)
-        self._starts, self._boxes = Starts(scheme), scheme.cells.boxes
+        self._starts = Starts(scheme)
+        self._live: tuple[tuple[Ints, ...], Boxes] | None = None
         self._curve: list[tuple[float, float, float]] = []
 
     def solve(self, watch: Watcher | None = None) -> Solution:
@@ -60,12 +63,22 @@ class Recursion:
         return Values.filled(self._scheme.cells.shape, lower, upper, self._scheme.slopes)
 
     def _endings(self, step: int) -> np.ndarray:
-        return self._scheme.cells.endings(self._problem.instant(step), self._budget)
+        """Also notes the cells in which runs go on, if it pays to step from those alone."""
+        problem, cells = self._problem, self._scheme.cells
+        endings = cells.endings(problem.instant(step), self._budget)
+        going, self._live = endings[cells.inner] & GOES_ON > 0, None
+        if going.mean() < 0.75 and (problem.steps_differ or not problem.scenario.property.uses_time):
+            indices = np.nonzero(going)
+            self._live = tuple(index + 1 for index in indices), Boxes.between(*cells.corners(indices))
+        return endings
 
     def _go_on(self, values: Values, field: Field, step: int) -> None:
-        """Overwrite the domain's cells with the value of taking one more step."""
-        for rows, part in self._stepper.bound(field, self._boxes, step, keep=True):
-            values.write((slice(rows.start + 1, rows.stop + 1), *self._scheme.cells.inner[1:]), part)
+        """Overwrite the cells in which runs go on, and perhaps others, with the value of taking one more step."""
+        cells = self._scheme.cells
+        indices, boxes = self._live or ((), cells.boxes)
+        for rows, part in self._stepper.bound(field, boxes, step, keep=True):
+            slab = slice(rows.start + 1, rows.stop + 1), *cells.inner[1:]
+            values.write(tuple(index[rows] for index in indices) or slab, part)
 
     def _plot(self, place: float, field: Field | None, step: int) -> None:
         bounds = self._starts.glance(lambda launch: launch.values(self._stepper, field, step, keep=True))
@@ -78,10 +91,10 @@ class Recursion:
         for step in range(steps, 0, -1):
             if (steps - step) % math.ceil(steps / _CURVE_POINTS) == 0:
                 self._plot(float(problem.instant(steps) - problem.instant(step)), field, step)
-            if field:
-                self._go_on(values, field, step)
             if endings is None or problem.scenario.property.uses_time:
                 endings = self._endings(step)
+            if field:
+                self._go_on(values, field, step)
             payoff.settle(values, endings)
             if watch:
                 watch(step, values, endings)

@@ -27,7 +27,7 @@ class Values:
             planes[0, 0], planes[1, 0] = lower, upper
         return Values(np.full(shape, lower), np.full(shape, upper), planes)
 
-    def write(self, where: tuple[slice, ...], part: "Values") -> None:
+    def write(self, where: tuple[slice | Ints, ...], part: "Values") -> None:
         """Copy in flat values."""
         shape = self.lower[where].shape
         self.lower[where], self.upper[where] = part.lower.reshape(shape), part.upper.reshape(shape)

@@ -28,13 +28,10 @@ class Images:
         keys = np.ravel_multi_index((*indices, picks), (*cells.counts, self._scheme.branches.count))
         distinct, new = np.unique(keys, return_index=True)
         if len(new := new[~np.isin(distinct, self._keys)]):
-            low, high = (
-                np.column_stack([axis.ravel()[index[new]] for axis, index in zip(ends, indices, strict=True)])
-                for ends in (cells.boxes.low, cells.boxes.high)
-            )
+            images = self._enclose(cells.corners(indices[:, new]), picks[new], step)
             places = np.searchsorted(self._keys, keys[new])
             self._keys = np.insert(self._keys, places, keys[new])
-            self._kept = np.insert(self._kept, places, self._enclose((low, high), picks[new], step), axis=0)
+            self._kept = np.insert(self._kept, places, images, axis=0)
         return self._kept[np.searchsorted(self._keys, keys)]
 
     def _enclose(self, corners: Bounds, picks: Ints, step: int) -> Floats:
