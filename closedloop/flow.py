@@ -118,6 +118,8 @@ class Flow:
     def begin(self, time: Fraction, disturbance: Corners) -> None:
         """Start a step or a period: a map takes its step, and a controller its sample. Assign the noise first."""
         self.budget.check()
+        # Substeps move the clock's row and not its corners, and a set that misses its corners counts as empty.
+        self.zonotopes[:, self.size] = 0
         if self.loop.uses_time:
             self.assign(slice(self.size, self.size + 1), *np.array(float_range(time, time)))
         self.assign(self.disturbance_rows, *disturbance)

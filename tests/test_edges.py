@@ -1,6 +1,7 @@
 """Cases that are decided at the very edge of an enclosure, where a dropped term shows."""
 
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from support import graph_of, scenario_of
 
 from closedloop.boxes import Boxes
 from closedloop.decisions import Decisions
+from closedloop.method import Budget
 from closedloop.substep import substep
-from verifier import Flowpipe, Grid, verify
+from verifier import Flowpipe, Grid, Polytope, verify
 
 
 def test_a_box_may_meet_a_copy_of_a_polygon_that_is_not_the_nearest():
@@ -60,3 +62,35 @@ def test_failure_counts_where_it_overlaps_the_goal(method):
     question = {"reach": "x >= 0.9", "avoid": "x**2 >= 1.21", "domain": {"x": [-1, 3]}}
     scenario = scenario_of({"x": "x + 1"}, {"x": [0, 0.15]}, 1, **question)
     assert verify(scenario, method).risk.upper == 1
+
+
+COIN = {"b": {"values": [0, 1]}}
+
+
+@pytest.mark.parametrize(
+    ("control", "noise", "initial", "avoid", "risk"),
+    [
+        ("where(x >= 1, 2, 1)", {}, [{"x": -10}, {"x": [0.4, 0.6]}], "x >= 2", 1),
+        ("where(x >= 1, 0.9, 1)*b", COIN, {"x": [0.45, 0.55]}, "x >= 1.3", 0.25),
+        (
+            "where(x + w >= 1, 0.9, 1)*b",
+            COIN | {"w": {"uniform": [-0.1, 0.1]}},
+            {"x": 0.5},
+            {"set": {"x": [0.4, 0.6]}, "during": [1, 1]},
+            0.25,
+        ),
+    ],
+)
+def test_a_set_that_is_cut_at_a_later_sample_goes_on_beside_one_that_is_not(control, noise, initial, avoid, risk):
+    extra = {"controller": {"period": 0.5, "define": {"u": control}}, "noise": noise}
+    scenario = scenario_of({"x": "u"}, initial, 1, kind="rate", avoid=avoid, max_risk=0.1, extra=extra)
+    for finding in islice(Flowpipe().solve(scenario, Budget()), 2):
+        assert finding.lower <= risk <= finding.upper
+
+
+@pytest.mark.parametrize("method", [Flowpipe(), Grid(cells=8), Polytope(cells=8)])
+def test_a_chance_that_underflows_is_not_zero(method):
+    rare = {"values": [0, 1], "weights": [1, 1e-200]}
+    question = {"avoid": "x >= 0.5", "max_risk": 0, "domain": {"x": [-1, 2]}}
+    scenario = scenario_of({"x": "a*b"}, {"x": 0}, 1, extra={"noise": {"a": rare, "b": rare}}, **question)
+    assert verify(scenario, method).risk.upper > 0

@@ -111,7 +111,8 @@ class Randomness:
             places, sources = zip(*self._outcomes, strict=True)
             values = np.array(list(product(*(source.values for source in sources))))
             chances = np.prod(list(product(*(np.divide(s.weights, math.fsum(s.weights)) for s in sources))), axis=1)
-            values, chances = values[chances > 0], chances[chances > 0] * (1 + 4 * (len(sources) + 1) * EPS)
+            drawn = np.all(list(product(*(s.weights for s in sources))), axis=1)  # a chance may underflow
+            values, chances = values[drawn], chances[drawn] * (1 + 4 * (len(sources) + 1) * EPS)
             flow.take(np.arange(count).repeat(len(values)))
             flow.weights = np.minimum(flow.weights * np.tile(chances, count) + UNDERFLOW, 1)
             low, high = np.tile([low, high], (len(flow.pieces), 1, 1)).swapaxes(0, 1)
