@@ -34,8 +34,9 @@ class Circle:
 
     @staticmethod
     def of(low: float, high: float) -> Circle:
+        """The ends are rounded down, so that both, as they were written, lie at the low end."""
         unit = math.ulp(max(-low, high, high - low))
-        return Circle(round(low / unit) * unit, round(high / unit) * unit)
+        return Circle(math.floor(low / unit) * unit, math.floor(high / unit) * unit)
 
     @property
     def period(self) -> float:

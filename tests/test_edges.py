@@ -94,3 +94,21 @@ def test_a_chance_that_underflows_is_not_zero(method):
     question = {"avoid": "x >= 0.5", "max_risk": 0, "domain": {"x": [-1, 2]}}
     scenario = scenario_of({"x": "a*b"}, {"x": 0}, 1, extra={"noise": {"a": rare, "b": rare}}, **question)
     assert verify(scenario, method).risk.upper > 0
+
+
+@pytest.mark.parametrize("ends", [(0.1, 1.1), (-3.14, 3.14), (-0.1, 0.7), (-180, 180), (0.3, 6.5), (-7.7, -0.9)])
+@pytest.mark.parametrize("end", [0, 1])
+def test_both_ends_of_a_circle_read_as_the_low_one(ends, end):
+    extra = {"periodic": {"a": ends}}
+    scenario = scenario_of({"a": "a"}, {"a": ends[end]}, 0, avoid=f"a <= {ends[0]} + 0.01", extra=extra)
+    assert verify(scenario).verdict == "unsafe"
+
+
+def test_the_reward_counts_noise_that_is_correlated_with_going_on():
+    """A run goes on where w > 0, and then earns the noise on x."""
+    noise = {"x, w": {"cov": [[1, 0.001], [0.001, 1]]}}
+    extra = {"controller": {"period": 1}, "noise": noise, "reward": "t*clip(x, -9, 9)"}
+    question = {"avoid": {"set": "y <= -1.0001", "during": [0, 0.5]}, "domain": {"x": [-9, 9], "y": [-81, 79]}}
+    scenario = scenario_of({"x": "0", "y": "w"}, {"x": 0, "y": -1}, 2, kind="rate", extra=extra, **question)
+    lower, upper = verify(scenario, Grid(cells=(1500, 8))).expected_reward
+    assert lower <= 0.001 * norm.pdf(0) <= upper

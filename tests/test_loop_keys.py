@@ -180,6 +180,7 @@ def test_simulation_averages_over_a_random_start():
         ({"plant": {"rate": {"x": 0, "m": 1}}}, "has the rate 0"),
         ({"noise": {"m": {"std": 1}}}, "nothing can be added to `m`"),
         ({"initial.m": 0.5}, "none of the values of `m`"),
+        ({"property.avoid": "m >= 0.2 and m <= 0.4"}, "none of the values of `m`"),
         ({"property.avoid": {"m": 2}}, "none of the values of `m`"),
         ({"controller": {"next": {"x": 0}}}, "`x` has two entries"),
         ({"controller": {"next": {"u": 0}}}, "`u` is not a state"),

@@ -66,6 +66,11 @@ class Motion:
         high = np.where(moved, np.nextafter(image.high + high, np.inf), image.high)
         if form := image.affine:
             centre, jitter, error = map(self._by_piece, self.branches.mixed_forms(mixing))
+            if image.fates and self.problem.scenario.loop.reward:
+                # A source that may end the run on the way has no mean of 0 among the runs that go on. A risk can
+                # ignore that, as its endings are worth the least or the most that there is.
+                felt = self.problem.noise.mixing[self.problem.size :].any(axis=0)
+                error, jitter = error + np.abs(jitter * felt).sum(axis=2) * (1 + 1e-12), jitter * ~felt
             sizes = np.abs(form.centre) + np.abs(centre) + np.abs(form.jitter).sum(axis=2)
             remainder = form.remainder + error + 2 * MOMENT_ERROR * np.abs(jitter).sum(axis=2) + 2 * EPS * sizes
             form = form._replace(centre=form.centre + centre, jitter=form.jitter + jitter, remainder=remainder)

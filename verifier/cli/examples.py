@@ -1,7 +1,6 @@
 """Help with writing a scenario: the bundled ones, and the schema."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +25,7 @@ def examples(
         stem = name.removesuffix(".yaml")
         if stem not in texts:
             raise ScenarioError(f"there is no example `{name}`. {suggest(stem, texts)}")
-        _copy([f"{stem}.yaml", *re.findall(r"[\w-]+\.(?:onnx|npy)", texts[stem])], out)
+        _copy(list(verifier.load(_folder() / f"{stem}.yaml").hashes), out)
         print(out / f"{stem}.yaml")
 
 

@@ -17,7 +17,7 @@ from closedloop.graph import Builder
 from closedloop.operations import Op
 from closedloop.periodic import Repeated
 from closedloop.ray import Wall
-from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed, Union, intersect
+from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Intersection, Region, Timed, Union, intersect
 from closedloop.vectors import Value, align
 from verifier.read.document import Key
 from verifier.read.names import Names
@@ -105,11 +105,18 @@ class SetReader:
 
     def box_of(self, sides: Mapping[int, tuple[float, float]], random: Iterable[int] = ()) -> Region:
         """On a periodic axis an interval is an arc. On a `random` one it is only what a draw is added to."""
-        for axis in sides.keys() & self.states.discrete.keys() - {*random}:
-            if not any(sides[axis][0] <= value <= sides[axis][1] for value in self.states.discrete[axis]):
-                raise ScenarioError(f"the set is empty, as it has none of the values of `{self.states.names[axis]}`.")
         sides = {axis: ends for axis, ends in sides.items() if not self.states.is_whole_circle(axis, ends)}
-        return self._repeated(Box.on(len(self.states.names), sides), sides)
+        return self._repeated(self._intersect([Box.on(len(self.states.names), sides)], random), sides)
+
+    def _intersect(self, members: list[Region], random: Iterable[int] = ()) -> Region:
+        region = intersect(members)
+        box = region.members[0] if isinstance(region, Intersection) else region  # merged boxes come first
+        for axis in self.states.discrete.keys() - {*random}:
+            if isinstance(box, Box) and not any(
+                box.low[axis] <= x <= box.high[axis] for x in self.states.discrete[axis]
+            ):
+                raise ScenarioError(f"the set is empty, as it has none of the values of `{self.states.names[axis]}`.")
+        return region
 
     def _repeated(self, region: Region, extents: Mapping[int, tuple[float, float]]) -> Region:
         for axis, (low, high) in sorted(extents.items()):
@@ -147,7 +154,7 @@ class SetReader:
         if entry.keys() != form:
             raise ScenarioError(f"this kind of set needs both {keys}. Add the missing one.")
         if "all" in entry:
-            return intersect(self._members(entry["all"], (*key, "all")))
+            return self._intersect(self._members(entry["all"], (*key, "all")))
         return self._polygon(entry, key) if "polygon" in entry else self._timed(entry, key)
 
     def _polygon(self, entry: dict[str, Any], key: Key) -> Region:
@@ -199,14 +206,14 @@ class SetReader:
             return self._name(tree.id)
         if isinstance(tree, ast.BoolOp):
             members = [self._region(part, scope) for part in tree.values]
-            return intersect(members) if isinstance(tree.op, ast.And) else Union(tuple(members))
+            return self._intersect(members) if isinstance(tree.op, ast.And) else Union(tuple(members))
         if not isinstance(tree, ast.Compare):
             raise ScenarioError("a set is `domain`, or inequalities such as `x <= 1` joined by `and` and `or`.")
         comparisons = list(scope.comparisons(tree))
         if any(strict for _, _, strict in comparisons):
             raise ScenarioError("sets are closed. Write `<=` or `>=`.")
         pairs = (pair for smaller, larger, _ in comparisons for pair in np.broadcast(*align(smaller, larger)))
-        return intersect([self._at_most(scope, smaller, larger) for smaller, larger in pairs])
+        return self._intersect([self._at_most(scope, smaller, larger) for smaller, larger in pairs])
 
     def _at_most(self, scope: Scope, smaller: Value, larger: Value) -> Region:
         size = len(self.states.names)
