@@ -1,7 +1,7 @@
 """Every loader, method and report, from Python and from the command line, on a small and a large random input.
 
-Usage: paths.py [--seed N] [WORD ...]. The words choose rows by their labels. Python is timed with the imports done and
-the kernels loaded, and a command as a whole process.
+Usage: paths.py [--seed N] [--policy FILE] [WORD ...]. The words choose rows by their labels. Python is timed with the
+imports done and the kernels loaded, and a command as a whole process.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import numpy as np
 from measure import DEMO
 
 import verifier
+from closedloop.jit import working_clock
 
 SMALL, WIDE = [16, 16], [256, 256]
 OUT = Path("out")
@@ -84,19 +85,18 @@ def solving(file, method, overrides=None):
     return lambda: verifier.verify(verifier.load(file, set=overrides), method, timeout=TIMEOUT)
 
 
-def policies():
+def policies(wide):
     """Stable-Baselines3 policies on Pendulum: the bundled one, and one of the default size."""
 
     def make(large):
         file = DEMO.with_name("pendulum.yaml")
-        overrides = {"controller.network.file": trained_policy()} if large else {}
+        overrides = {"controller.network.file": wide or trained_policy()} if large else {}
         flags = [part for key, value in overrides.items() for part in ("--set", f"{key}={value}")]
         return solving(file, None, overrides), ["run", file, "--timeout", TIMEOUT, "--out", OUT, *flags]
 
     yield "Stable-Baselines3 SAC on Pendulum: 32×32; 256×256", make
 
 
-@cache
 def trained_policy():
     script = DEMO.parent.parent / "studies" / "train_pendulum.py"
     subprocess.run([sys.executable, script, ".", "256"], check=True, capture_output=True)
@@ -160,13 +160,13 @@ def reports(loop, generator):
 
 
 def call_seconds(call):
-    """The better of two calls, unless the first is too long for its imports to matter."""
+    """The better of two calls, unless the first is too long for its imports to matter. Compiling is left out."""
     seconds = []
-    while len(seconds) < 2 and sum(seconds) < 15:
+    while len(seconds) < 2 and sum(seconds) < 8:
         shutil.rmtree(OUT, ignore_errors=True)
-        began = time.perf_counter()
+        began = working_clock()
         result = call()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(working_clock() - began)
     return f"{min(seconds):.3f}" + (f" ({result.verdict})" if isinstance(result, verifier.Result) else "")
 
 
@@ -192,6 +192,7 @@ def first_runs():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--policy", type=os.path.abspath, help="from `train_pendulum.py FOLDER 256`, to save training")
     parser.add_argument("words", nargs="*")
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)
@@ -206,7 +207,8 @@ def main():
     generator = np.random.default_rng(options.seed)
     print("| Path: small; large | Small: Python | command | Large: Python | command |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for label, make in (*loaders(loop, generator), *methods(loop), *policies(), *reports(loop, generator)):
+        rows = *loaders(loop, generator), *methods(loop), *policies(options.policy), *reports(loop, generator)
+        for label, make in rows:
             if is_chosen(label):
                 cells = []
                 for call, command in map(make, (False, True)):

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from closedloop.arrays import Floats, Ints
-from closedloop.jit import kernel
+from closedloop.jit import kernel, kernel_part
 from closedloop.matmul import TILE, multiply
 from closedloop.operations import Op
 from closedloop.program import Program
@@ -76,7 +76,7 @@ def run_blocks(
                         forms[first + lane, i, 1 + row - CENTRE] = work[slot, row, lane]
 
 
-@kernel
+@kernel_part
 def _run(
     program: Program,
     work: Floats,
@@ -175,7 +175,7 @@ def _extend(work: Floats, heights: Ints, slot: int, height: int) -> None:
     heights[slot] = height
 
 
-@kernel
+@kernel_part
 def _dense(
     work: Floats, heights: Ints, height: int, numbers: Floats, source: int, inputs: int, target: int, size: int
 ) -> None:
@@ -261,7 +261,7 @@ def _relu_rule(work: Floats, a: int, rule: Floats) -> None:
         rule[RULE_UPPER, lane] = 0.0 if most < 0.0 else most
 
 
-@kernel
+@kernel_part
 def _rule(work: Floats, height: int, op: int, a: int, b: int, c: int, rule: Floats) -> None:
     for lane in range(work.shape[2]):  # RADIUS is borrowed for the radius of a − b
         rounding = height * EPS * (work[a, SIZE, lane] + work[b, SIZE, lane])

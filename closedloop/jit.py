@@ -4,9 +4,11 @@ Kernels release the GIL and run on a plain thread pool. Unlike numba's own threa
 survives a fork and calls from several threads, and it lets Ctrl-C and deadlines in between chunks.
 """
 
+import gc
 import hashlib
 import inspect
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,18 +27,47 @@ _SHORTEST_CHUNK_NS = 1e5  # below this, waking a thread costs more than it saves
 _LONGEST_CHUNK_NS = 2e7
 
 
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """Times compilation, and keeps the cycle collector out of it, where it would take a fifth of the time."""
+
+    seconds, _depth = 0.0, 0  # numba's lock guards these
+
+    def on_start(self, _: event.Event) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._began, self._collects = time.monotonic(), gc.isenabled()
+            gc.disable()
+
+    def on_end(self, _: event.Event) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.seconds += time.monotonic() - self._began
+            if self._collects:
+                gc.enable()
+
+
+event.register("numba:compile", _compiling := _Compiling())
+
+
+def working_clock() -> float:
+    """Seconds that leave out compilation, so that the first run gets as far as any other within a time limit."""
+    return time.monotonic() - _compiling.seconds
+
+
 @cache
 def _source_hash(folder: Path) -> str:
     sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
     return hashlib.sha256(b"".join(text for text in sources if b"closedloop.jit" in text)).hexdigest()[:8]
 
 
-def _compile(function: Function, fastmath: bool | set[str], **options: bool) -> Function:
+def _compile(function: Function, fastmath: bool | set[str], **options: bool | str) -> Function:
     # numba's cache misses a change to a callee in another file, so the name carries the callees' hash.
     for folder in (Path(__file__).parent, Path(inspect.getfile(function)).parent):
         function.__qualname__ += "_" + _source_hash(folder)
     # fastmath is always given: a callee without it would inherit its first caller's.
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, no_cfunc_wrapper=True, **options)(
+        function
+    )
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):  # no cache folder is writable
             compiled.enable_caching()
@@ -45,6 +77,11 @@ def _compile(function: Function, fastmath: bool | set[str], **options: bool) -> 
 def kernel(function: Function) -> Function:
     """Compile with strict IEEE arithmetic. A kernel called from Python fills `out` and returns nothing."""
     return _compile(function, False)
+
+
+def kernel_part(function: Function) -> Function:
+    """A large part of one `kernel`, compiled within it. Apart, all that it calls would be optimised once more."""
+    return _compile(function, False, inline="always")
 
 
 def dot_kernel(function: Function) -> Function:

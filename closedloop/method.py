@@ -1,7 +1,6 @@
 """What every method takes and gives."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import numpy as np
 
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
+from closedloop.jit import working_clock
 from closedloop.memory import available_memory, gigabytes
 from closedloop.scenario import Loop, Scenario
 from closedloop.sets import Box
@@ -40,19 +40,19 @@ class Budget:
     """How many items `map` works on at once."""
 
     def __init__(self, seconds: float | None = None, progress: Progress | None = None) -> None:
-        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self._deadline = math.inf if seconds is None else working_clock() + seconds
         self._progress = progress
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._deadline - working_clock()
 
     def map(self, function: Callable[[Item, "Budget"], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """Independent pieces of work, which a cluster may share. The function and the items must pickle."""
         return [function(item, self) for item in items]
 
     def check(self) -> None:
-        if time.monotonic() >= self._deadline:
+        if self.seconds_left <= 0:
             raise OutOfTime
 
     def report(self, task: str, done: float) -> None:

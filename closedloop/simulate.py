@@ -10,6 +10,7 @@ import numpy as np
 
 from closedloop.arrays import Bools, Floats
 from closedloop.evaluate import evaluate
+from closedloop.integrate import Integrator
 from closedloop.method import Budget
 from closedloop.noise import draw
 from closedloop.scenario import Scenario
@@ -123,8 +124,6 @@ def _jump(scenario: Scenario, batch: _Batch) -> Callable[[Fraction, Fraction], N
 
 
 def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Callable[[Fraction, Fraction], None]:
-    from closedloop.integrate import Integrator  # scipy.integrate is slow to import
-
     longest = scenario.property.horizon / looks
     switches = scenario.property.switches
     integrator = Integrator(float(min(longest, scenario.loop.period or longest)), budget.check)

@@ -44,7 +44,8 @@ def test_the_demo_is_proved_safe(tmp_path):
     ],
 )
 def test_json_and_exit_statuses(options, verdict, status, tmp_path):
-    done = invoke("run", DEMO, "--json", "--out", "out", *options)
+    done = invoke("run", DEMO, "--json", "--out", "out", "--no-picture", *options)
+    assert not (tmp_path / "out" / "picture.png").exists()
     assert (json.loads(done.stdout)["verdict"], done.exit_code) == (verdict, status)
     assert done.stdout == (tmp_path / "out" / "result.json").read_text()
 

@@ -1,11 +1,11 @@
 """Which methods run, in what order, and how their findings add up."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from closedloop.errors import ScenarioError, UnsupportedError, shorten
 from closedloop.falsify import Falsify
+from closedloop.jit import working_clock
 from closedloop.method import Budget, Claim, Finding, Method
 from verifier.methods import preferred_method
 from verifier.scenario import Scenario
@@ -117,7 +117,7 @@ class Strategy:
         return self.scenario.property.is_settled_by(*self.bounds)
 
     def _turn(self, attempt: Attempt) -> None:
-        began = time.perf_counter()
+        began = working_clock()
         try:
             attempt.finding = next(attempt.findings)
             attempt.turns += 1
@@ -132,7 +132,7 @@ class Strategy:
             self.refusals.append(str(error)[0].upper() + str(error)[1:])
             return
         finally:
-            attempt.seconds += time.perf_counter() - began
+            attempt.seconds += working_clock() - began
         suspects = attempt.finding.suspects
         wants_witness = attempt.method.claim == Claim.PROVED or attempt.method.seeks_proof
         if self._noiseless and wants_witness and suspects is not None and len(suspects):

@@ -1,5 +1,7 @@
 """The `verifier` command. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -36,6 +38,9 @@ for _command in [
 
 
 def main() -> None:
+    # Imports make many lasting objects. Searching them for cycles, also at exit, took a fifth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="verifier")

@@ -31,6 +31,7 @@ def run(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print result.json instead of the table.")] = False,
     exit_zero: Annotated[bool, typer.Option("--exit-zero", help="Exit with 0 on any verdict.")] = False,
+    no_picture: Annotated[bool, typer.Option("--no-picture", help="Save a second by leaving it out.")] = False,
     scheduler: Scheduler = None,
 ) -> None:
     """Verify a scenario, and write a result folder.
@@ -52,7 +53,7 @@ def run(
             result, status = interruption.result, INTERRUPTED
         if not as_json:  # before saving, so that a full disk does not lose the answer
             print_table([*describe_result(result), ("folder", str(folder))])
-        result.save(folder)
+        result.save(folder, picture=not no_picture)
         if as_json:
             print((folder / store.SUMMARY).read_text(encoding="utf-8"), end="", flush=True)
     raise typer.Exit(status)
