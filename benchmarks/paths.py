@@ -71,7 +71,7 @@ def methods(loop):
         ("no method: 2; 3 noisy states", None, (small, {}, noisy), ((3, WIDE), {}, noisy)),
         ("grid: 64²; 512² cells", "grid", (small, {"cells": 64}, noisy), ((2, WIDE), {"cells": 512}, noisy)),
         ("flowpipe: 2; 20 states, sampled", "flowpipe", (small, {}, rate), ((20, WIDE), {}, rate)),
-        ("flowpipe: 2; 100 noisy states", "flowpipe", (small, {}, noisy), ((100, WIDE), {}, noisy)),
+        ("flowpipe: 2; 100 noisy states, both 16×16", "flowpipe", (small, {}, noisy), ((100, SMALL), {}, noisy)),
         ("falsify: 2; 20 states, sampled", "falsify", (small, {}, rate | tight), ((20, WIDE), {}, rate | tight)),
         ("polytope: 16²; 64² cells", "polytope", (small, {"cells": 16}, noisy), ((2, WIDE), {"cells": 64}, noisy)),
         ("levelset: 101²; 101³ nodes", "levelset", (small, estimate, {}), ((3, WIDE), estimate, {})),

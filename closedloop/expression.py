@@ -9,14 +9,16 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 
 import numpy as np
 
 from closedloop import vectors
+from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, suggest
 from closedloop.graph import Builder
 from closedloop.operations import ELEMENTWISE, Op
@@ -49,12 +51,30 @@ def decimal(number: float) -> Fraction:
     return Fraction(*Decimal(repr(float(number))).as_integer_ratio())  # twice as fast as Fraction's own parser
 
 
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A constant array from a file. Its exact decimals are slow to make, and `A @ x` does not need them."""
+
+    numbers: Floats
+
+    @cached_property
+    def exact(self) -> Quantity:
+        return np.frompyfunc(decimal, 1, 1)(self.numbers)
+
+
 class Scope:
     """Names bound to values, and the compiler of expressions that use them."""
 
-    def __init__(self, builder: Builder, values: Mapping[str, Quantity], outlines: Outlines | None = None) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        values: Mapping[str, Quantity],
+        outlines: Outlines | None = None,
+        stored: Mapping[str, Stored] | None = None,
+    ) -> None:
         self.builder = builder
         self._outlines = outlines or {}
+        self._stored = stored or {}
         self._work = 0
         self._wraps = any(node.op == Op.TURNS for node in builder.nodes)
         self.values: dict[str, Quantity] = {"pi": decimal(math.pi), **values}
@@ -122,7 +142,10 @@ class Scope:
             while isinstance(tree, ast.BinOp):  # a loop, so that a long sum needs no deep recursion
                 chain.append(tree)
                 tree = tree.left
-            value = self._quantity(tree)
+            if isinstance(chain[-1].op, ast.MatMult) and isinstance(tree, ast.Name) and tree.id in self._stored:
+                value = self._stored_times(self._stored[tree.id], self._quantity(chain.pop().right))
+            else:
+                value = self._quantity(tree)
             for link in reversed(chain):
                 value = self._combine(link.op, value, self._quantity(link.right))
             return value
@@ -133,10 +156,12 @@ class Scope:
             case ast.Constant(value=float(number)):
                 return decimal(number)
             case ast.Name(id=name):
+                if name in self._stored:
+                    return self._stored[name].exact
                 if name not in self.values and name in self._outlines:
                     raise ScenarioError(f"`{name}` is a set, not a number. Measure it with `ray({name}, x, y, angle)`.")
                 if name not in self.values:
-                    raise ScenarioError(f"`{name}` is not defined here. {suggest(name, self.values)}")
+                    raise ScenarioError(f"`{name}` is not defined here. {suggest(name, [*self.values, *self._stored])}")
                 return self.values[name]
             case ast.UnaryOp(op=ast.USub()):
                 return each(partial(self.apply, Op.NEGATE), self._quantity(tree.operand))
@@ -163,6 +188,11 @@ class Scope:
         if isinstance(sign, ast.MatMult):
             return vectors.product(self.builder, self.apply, left, right)
         return each(partial(self.apply, _OPERATORS[type(sign)]), left, right)
+
+    def _stored_times(self, left: Stored, right: Quantity) -> Quantity:
+        if left.numbers.shape[1:] == (vectors.as_array(right).shape or (0,)) and not vectors.is_constant(right):
+            return vectors.as_array(vectors.dense(self.builder, left.numbers, vectors.elements(right)))
+        return vectors.product(self.builder, self.apply, left.exact, right)
 
     def _index(self, tree: ast.expr) -> int | slice:
         if isinstance(tree, ast.Slice):

@@ -180,20 +180,38 @@ def _dense(
     work: Floats, heights: Ints, height: int, numbers: Floats, source: int, inputs: int, target: int, size: int
 ) -> None:
     rounding = (inputs + 8) * EPS  # of a dot product, relative to the sum of its terms' sizes
+    shape = (-(-size // TILE) * TILE, -(-inputs // TILE) * TILE)
+    # Inputs that are 0 on every box go last, and are left out. After a ReLU, that is often half of them.
+    terms, live, dead = np.empty(shape[1], np.int64), 0, shape[1]
+    for term in range(inputs, shape[1]):
+        dead -= 1
+        terms[dead] = term
     for slot in range(source, source + inputs):
         _extend(work, heights, slot, height)
+        zeros = 0
         for lane in range(work.shape[2]):
             middle = 0.5 * (work[slot, LOWER, lane] + work[slot, UPPER, lane])
             half = 0.5 * (work[slot, UPPER, lane] - work[slot, LOWER, lane])
             work[slot, MIDDLE, lane] = middle
-            work[slot, HALF_WIDTH, lane] = half + rounding * (abs(middle) + half) + UNDERFLOW
-            work[slot, REMAINDER, lane] += rounding * work[slot, SIZE, lane] + UNDERFLOW
-    shape = (-(-size // TILE) * TILE, -(-inputs // TILE) * TILE)
+            is_zero = (
+                (work[slot, LOWER, lane] == 0.0) & (work[slot, UPPER, lane] == 0.0) & (work[slot, SIZE, lane] == 0.0)
+            )
+            underflow = 0.0 if is_zero else UNDERFLOW
+            work[slot, HALF_WIDTH, lane] = half + rounding * (abs(middle) + half) + underflow
+            work[slot, REMAINDER, lane] += rounding * work[slot, SIZE, lane] + underflow
+            zeros += is_zero
+        if zeros == work.shape[2]:
+            dead -= 1
+            terms[dead] = slot - source
+        else:
+            terms[live] = slot - source
+            live += 1
+    terms = terms[: -(-live // TILE) * TILE]
     count = shape[0] * shape[1]
     weights, magnitudes = numbers[:count].reshape(shape), numbers[count : 2 * count].reshape(shape)
     flat, last, lanes = work.reshape((len(work), -1)), source + inputs - 1, work.shape[2]
-    multiply(magnitudes, flat, source, last, flat, target, REMAINDER * lanes, MIDDLE * lanes)
-    multiply(weights, flat, source, last, flat, target, MIDDLE * lanes, height * lanes)
+    multiply(magnitudes, terms, flat, source, last, flat, target, REMAINDER * lanes, MIDDLE * lanes)
+    multiply(weights, terms, flat, source, last, flat, target, MIDDLE * lanes, height * lanes)
     for slot in range(target, target + size):
         offset = numbers[2 * count + slot - target]
         allowance = 4.0 * EPS * abs(offset) + UNDERFLOW

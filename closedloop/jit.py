@@ -89,6 +89,11 @@ def dot_kernel(function: Function) -> Function:
     return _compile(function, {"contract", "reassoc"})
 
 
+def fused_kernel(function: Function) -> Function:
+    """Compile sums of products that keep their order. The kernel cannot allocate."""
+    return _compile(function, {"contract"}, _nrt=False)
+
+
 def stencil_kernel(function: Function) -> Function:
     """Compile loops over slices, for estimates only: operations may be fused. The kernel cannot allocate.
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError
 from closedloop.graph import Builder
 from closedloop.operations import Op
@@ -113,6 +114,11 @@ def scatter(builder: Builder, vector: int) -> list[int]:
     return [builder.pick(vector, index) for index in range(builder.nodes[vector].size)]
 
 
+def dense(builder: Builder, weights: Floats, vector: Sequence[Value]) -> list[int]:
+    """The elements of `weights @ vector`, from one node."""
+    return scatter(builder, builder.dense(gather(builder, vector), weights, np.zeros(len(weights))))
+
+
 def product(builder: Builder, apply: Callable[..., Value], left: Quantity, right: Quantity) -> Quantity:
     """`left @ right`. A constant matrix times a varying vector is one node. `apply` works on single values."""
     a, b = np.atleast_1d(as_array(left)), np.atleast_1d(as_array(right))
@@ -122,10 +128,9 @@ def product(builder: Builder, apply: Callable[..., Value], left: Quantity, right
     rows, columns = a.reshape(-1, b.shape[0]), b.reshape(b.shape[0], -1).T
     _check_size(len(rows) * len(columns))
 
-    def dense(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    def each_dense(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         weights = matrix.astype(float)
-        nodes = (builder.dense(gather(builder, vector), weights, np.zeros(len(weights))) for vector in vectors)
-        return as_array([scatter(builder, node) for node in nodes])  # type: ignore[misc]
+        return as_array([dense(builder, weights, vector) for vector in vectors])  # type: ignore[misc]
 
     def dot(row: np.ndarray, column: np.ndarray) -> Value:
         total = apply(Op.MULTIPLY, row[0], column[0])
@@ -134,7 +139,7 @@ def product(builder: Builder, apply: Callable[..., Value], left: Quantity, right
         return total
 
     if is_constant(a) != is_constant(b):
-        result = dense(rows, columns).T if is_constant(a) else dense(columns, rows)
+        result = each_dense(rows, columns).T if is_constant(a) else each_dense(columns, rows)
     elif rows.size * len(columns) > (_MOST_PRODUCTS if is_constant(a) else _MOST_PRODUCTS // 20):
         raise ScenarioError(f"{describe(left)} times {describe(right)} is too much work. Write `A @ (B @ x)`.")
     else:

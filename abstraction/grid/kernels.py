@@ -44,11 +44,14 @@ def masses(start: int, stop: int, fences: Floats, nodes: Floats, std: float, rou
 def smooth(
     start: int, stop: int, weights: Floats, first: Ints, lengths: Ints, values: Floats, cap: float, out: Floats
 ) -> None:
+    terms = np.empty(weights.shape[2], np.int64)
+    for term in range(len(terms)):
+        terms[term] = term
     for item in range(start, stop):
         strip, group = divmod(item, len(first))
         left, right = strip * STRIP, min((strip + 1) * STRIP, values.shape[1])
-        used = weights[group, :, : -(-lengths[group] // TILE) * TILE]
-        multiply(used, values, first[group], first[group] + lengths[group] - 1, out, group * TILE, left, right)
+        used, last = terms[: -(-lengths[group] // TILE) * TILE], first[group] + lengths[group] - 1
+        multiply(weights[group], used, values, first[group], last, out, group * TILE, left, right)
         for row in range(group * TILE, (group + 1) * TILE if cap < math.inf else 0):
             for line in range(np.uint64(left), np.uint64(right)):
                 out[row, line] = min(out[row, line], cap)

@@ -39,6 +39,8 @@ def export(
     with exit_statuses():
         from verifier.polytope import PolytopeResult
 
+        if file.exists():
+            raise ScenarioError(f"{file} exists, and is left as it is. Choose another name.")
         if not isinstance(result := verifier.load_result(folder), PolytopeResult):
             raise ScenarioError(f"{folder} has no transition graph. Run the scenario with `--method polytope`.")
         result.export(file)

@@ -6,12 +6,10 @@ from fractions import Fraction
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import numpy as np
-
 from closedloop import vectors
 from closedloop.arrays import Floats
 from closedloop.errors import ScenarioError, shorten
-from closedloop.expression import Outlines, Scope, decimal
+from closedloop.expression import Outlines, Scope, Stored
 from closedloop.graph import Builder
 from closedloop.network import Network
 from closedloop.parse import NAME, Expression, parse
@@ -45,6 +43,7 @@ class Names:
         """The named sets, as the file writes them."""
         self.outlines: Outlines = {}
         self._definitions: dict[str, _Definition] = {}
+        self._stored: dict[str, Stored] = {}
         self._constants = Scope(Builder(0), {})
 
     def declare(self, name: str, key: Key) -> None:
@@ -88,7 +87,7 @@ class Names:
 
     def define_array(self, name: str, array: Floats, key: Key) -> None:
         self.declare(name, key)
-        self._constants.values[name] = np.frompyfunc(decimal, 1, 1)(array)
+        self._stored[name] = Stored(array)
 
     def define_network(self, section: NetworkSection, network: Network, states: list[str], key: Key) -> None:
         texts = states if section.inputs is None else section.inputs
@@ -126,7 +125,7 @@ class Names:
     def constant(self, texts: Any, key: Key) -> Quantity:
         """The value of a constant expression, or of lists of them."""
         parsed = self.parse_all(texts, key)
-        if varying := sorted(_needs(parsed) & {"t", *self.declared} - self._constants.values.keys()):
+        if varying := sorted(_needs(parsed) & {"t", *self.declared} - {*self._constants.values, *self._stored}):
             message = f"`{dotted(key)}` must be constant, so it cannot use `{varying[0]}`. Use numbers and `constants`."
             raise self.document.error(key, message)
         with self.document.at(key):
@@ -161,7 +160,7 @@ class Names:
         }
         bound.update((name, vectors.each(lambda _: next(inputs), value)) for name, value in held.items())
         time = {"t": picks["t"]} if variables else {}
-        scope = Scope(builder, {**self._constants.values, **bound, **time}, self.outlines)
+        scope = Scope(builder, {**self._constants.values, **bound, **time}, self.outlines, self._stored)
         for definition in self._in_order():
             if definition.names[0] not in held:
                 with self.document.at(definition.key):

@@ -22,6 +22,7 @@ def export(result: Result, path: str | os.PathLike[str]) -> None:
         raise ScenarioError(f"cannot tell the format of {file}. End its name with `.graphml` or `.drn`.")
     draft = file.with_name(f".export-{uuid.uuid4().hex}")
     try:
+        file.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
         try:
             write(result, draft)
