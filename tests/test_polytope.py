@@ -200,7 +200,7 @@ def test_a_loaded_result_equals_a_fresh_one(tmp_path):
     assert json.loads(read.nodes[0]["vertices"]) == fresh.graph.nodes[0]["vertices"].tolist()
     for result, name, message in (
         (fresh, "graph.dot", "End its name"),
-        (fresh, "missing/graph.drn", "cannot write"),
+        (fresh, "graph.graphml/graph.drn", "cannot write"),
         (verifier.verify(plane(), verifier.Simulate(runs=10)), "graph.drn", "no transition graph"),
         (verifier.verify(plane(), Polytope(), timeout=0), "graph.drn", "more time"),
     ):
