@@ -12,6 +12,8 @@ from closedloop.errors import ScenarioError
 from verifier.polytope import PolytopeResult
 from verifier.result import Result
 
+_EDGE = '<edge source="{}" target="{}"><data key="lower">{lower!r}</data><data key="upper">{upper!r}</data></edge>\n'
+
 
 def export(result: Result, path: str | os.PathLike[str]) -> None:
     """Write the file whole or not at all, in the format that its suffix names."""
@@ -36,10 +38,17 @@ def export(result: Result, path: str | os.PathLike[str]) -> None:
 def _write_graphml(result: PolytopeResult, path: Path) -> None:
     import networkx as nx  # slow to import
 
-    graph = result.graph.copy()
-    for node, vertices in nx.get_node_attributes(graph, "vertices").items():  # GraphML has no lists
-        graph.nodes[node]["vertices"] = json.dumps(vertices.tolist())
-    nx.write_graphml(graph, path)
+    graph = result.graph
+    outline = nx.create_empty_copy(graph)
+    for node, vertices in nx.get_node_attributes(outline, "vertices").items():  # GraphML has no lists
+        outline.nodes[node]["vertices"] = json.dumps(vertices.tolist())
+    # networkx builds a whole XML tree, which is too slow for a million edges. So it writes the nodes alone.
+    head, tail = "\n".join(nx.generate_graphml(outline)).rsplit("</graph>", 1)
+    keys = (f'<key id="{side}" for="edge" attr.name="{side}" attr.type="double" />\n' for side in ("lower", "upper"))
+    with path.open("w", encoding="utf-8") as file:
+        file.write(head.replace("<graph ", "".join(keys) + "<graph ", 1))
+        file.writelines(_EDGE.format(source, target, **caps) for source, target, caps in graph.edges(data=True))
+        file.write(f"</graph>{tail}\n")
 
 
 def _write_drn(result: PolytopeResult, path: Path) -> None:
