@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test benchmark mutants
@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 benchmark: .venv/installed-benchmark
-	for name in storm enclosure scaling tolerance verdicts levelset polytope cluster paths; do \
+	for name in storm enclosure flowpipe scaling tolerance verdicts levelset polytope cluster paths; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
