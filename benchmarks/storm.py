@@ -47,16 +47,16 @@ def interval_model(scenario, count):
     stds, failure = [noise.std for noise in scenario.loop.noise.values()], int(free.sum())
     builder = stormpy.datastructures.SparseMatrixBuilder[stormpy.Interval](force_dimensions=False)
     for state, (low, high) in enumerate(zip(*images, strict=True)):
-        (least_x, most_x), (least_y, most_y) = map(mass_range, edges, low, high, stds)
+        (least_x, most_x), (least_y, most_y) = map(mass_range, edges, low, high, stds, strict=True)
         least, most = np.outer(least_x, least_y).ravel(), np.outer(most_x, most_y).ravel()
         targets = np.flatnonzero(most[free] > PRUNE)
         for target, a, b in zip(
             targets.tolist(), least[free][targets].tolist(), most[free][targets].tolist(), strict=True
         ):
             builder.add_next_value(state, target, stormpy.Interval(a, b))
-        kept_least, kept_most = np.prod([*map(mass_range, (axis[[0, -1]] for axis in edges), low, high, stds)], axis=0)[
-            :, 0
-        ]
+        kept_least, kept_most = np.prod(
+            [*map(mass_range, (axis[[0, -1]] for axis in edges), low, high, stds, strict=True)], axis=0
+        )[:, 0]
         pruned = most[free].sum() - most[free][targets].sum()
         lost = 1 - kept_most + least[~free].sum(), min(1 - kept_least + most[~free].sum() + pruned, 1)
         builder.add_next_value(state, failure, stormpy.Interval(*lost))

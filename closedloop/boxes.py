@@ -1,7 +1,5 @@
 """Batches of axis-aligned boxes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

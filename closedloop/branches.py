@@ -1,7 +1,5 @@
 """Zonotopes through a graph, with each branch of its decisions followed apart and narrowed by its guards."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where a batch of sets may be during a stretch of time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction

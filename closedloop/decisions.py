@@ -5,8 +5,6 @@ at fixed values. The graph on a branch equals the true graph wherever the decisi
 branches of a box together enclose all that it can give, without the values between them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,7 +21,7 @@ MOST_BRANCHES = 16
 _FREE = 1e300
 _NO_JUMP = 1e-12  # a decision that is scaled by less is mere rounding
 
-Run = Callable[[Ints, Floats], tuple[Floats, Floats]]
+type Run = Callable[[Ints, Floats], tuple[Floats, Floats]]
 """Given each row's box and its limits, bounds on the outputs of `Decisions.graph`."""
 
 

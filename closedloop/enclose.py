@@ -12,7 +12,7 @@ from closedloop.jit import THREADS, run_threaded
 from closedloop.operations import ELEMENTWISE, Op
 from closedloop.program import to_program
 
-Check = Callable[[], None] | None
+type Check = Callable[[], None] | None
 """May raise to stop the work."""
 
 _NO_FORMS = np.empty((0, 0, 0))

@@ -27,7 +27,7 @@ from closedloop.periodic import unwrap_angle
 from closedloop.ray import Ray, Wall
 from closedloop.vectors import Quantity, Value, each, single
 
-Outlines = Mapping[str, Callable[[], tuple[tuple[int, ...], Sequence[Wall]]]]
+type Outlines = Mapping[str, Callable[[], tuple[tuple[int, ...], Sequence[Wall]]]]
 """For each named set, the way to its walls."""
 
 _OPERATORS = {ast.Add: Op.ADD, ast.Sub: Op.SUBTRACT, ast.Mult: Op.MULTIPLY, ast.Div: Op.DIVIDE, ast.Pow: Op.POWER}
@@ -108,7 +108,7 @@ class Scope:
             yield
         except ScenarioError as error:
             raise expression.error(str(error)) from None
-        except (OverflowError, ZeroDivisionError):
+        except OverflowError, ZeroDivisionError:
             raise expression.error("a constant part is undefined or too large. Check its numbers.") from None
         except RecursionError:
             raise expression.error("it is nested too deeply. Split it with `define`.") from None

@@ -24,7 +24,7 @@ from closedloop.rounding import EPS, UNDERFLOW, middle_and_radius, sum_above, su
 # A dense layer multiplies the rows from REMAINDER by |weights|, and those from MIDDLE by the weights.
 LOWER, UPPER, SIZE, REMAINDER, HALF_WIDTH, MIDDLE, CENTRE, SLOPES = range(8)
 SLOPE_A, SLOPE_B, OFFSET, RADIUS, RULE_LOWER, RULE_UPPER = range(6)
-Rows = tuple[int, int]
+type Rows = tuple[int, int]
 
 
 @kernel

@@ -1,7 +1,5 @@
 """One graph for networks, plants and sets: a function from a vector to a vector."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -163,7 +163,7 @@ def _shrink(region: Region, low: Floats, high: Floats) -> tuple[Floats, Floats] 
     for _ in range(200):
         before = np.minimum(high - low, 2 * _FAR)
         for counts in tilings:
-            cuts = map(np.linspace, np.maximum(low, -_FAR), np.minimum(high, _FAR), counts + 1)
+            cuts = map(np.linspace, np.maximum(low, -_FAR), np.minimum(high, _FAR), counts + 1, strict=True)
             edges = [
                 np.r_[low[axis], np.clip(cut, low[axis], high[axis]), high[axis]]
                 if counts[axis] > 1

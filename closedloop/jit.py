@@ -15,12 +15,10 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.core import event
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 THREADS: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 _SHORTEST_CHUNK_NS = 1e5  # below this, waking a thread costs more than it saves
@@ -60,7 +58,9 @@ def _source_hash(folder: Path) -> str:
     return hashlib.sha256(b"".join(text for text in sources if b"closedloop.jit" in text)).hexdigest()[:8]
 
 
-def _compile(function: Function, fastmath: bool | set[str], **options: bool | str) -> Function:
+def _compile[Function: Callable[..., Any]](
+    function: Function, fastmath: bool | set[str], **options: bool | str
+) -> Function:
     # numba's cache misses a change to a callee in another file, so the name carries the callees' hash.
     for folder in (Path(__file__).parent, Path(inspect.getfile(function)).parent):
         function.__qualname__ += "_" + _source_hash(folder)
@@ -74,36 +74,31 @@ def _compile(function: Function, fastmath: bool | set[str], **options: bool | st
     return compiled
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with strict IEEE arithmetic. A kernel called from Python fills `out` and returns nothing."""
     return _compile(function, False)
 
 
-def kernel_part(function: Function) -> Function:
+def kernel_part[Function: Callable[..., Any]](function: Function) -> Function:
     """A large part of one `kernel`, compiled within it. Apart, all that it calls would be optimised once more."""
     return _compile(function, False, inline="always")
 
 
-def dot_kernel(function: Function) -> Function:
+def dot_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile sums of products, whose error bound holds in any order and with fused operations."""
     return _compile(function, {"contract", "reassoc"})
 
 
-def fused_kernel(function: Function) -> Function:
-    """Compile sums of products that keep their order. The kernel cannot allocate."""
-    return _compile(function, {"contract"}, _nrt=False)
-
-
-def stencil_kernel(function: Function) -> Function:
-    """Compile loops over slices, for estimates only: operations may be fused. The kernel cannot allocate.
+def fused_kernel[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile loops over slices, whose operations may be fused but keep their order. The kernel cannot allocate.
 
     In return a slice is free. Otherwise each one costs an atomic reference count, for which the threads contend.
     """
     return _compile(function, {"contract"}, _nrt=False)
 
 
-def stencil_formula(function: Function) -> Function:
-    """A part of a `stencil_kernel`'s loop body. It is always inlined, as a call would keep the loop scalar."""
+def stencil_formula[Function: Callable[..., Any]](function: Function) -> Function:
+    """A part of a `fused_kernel`'s loop body. It is always inlined, as a call would keep the loop scalar."""
     return _compile(function, {"contract"}, _nrt=False, forceinline=True)
 
 

@@ -29,7 +29,7 @@ def gigabytes(size: float) -> str:
 class PeakMemory:
     """Watches the process within a `with` block. `added` is the most bytes by which it grew."""
 
-    def __enter__(self) -> "PeakMemory":
+    def __enter__(self) -> PeakMemory:
         self.added, self._done = 0, threading.Event()
         self._before = psutil.Process().memory_info().rss
         self._watcher = threading.Thread(target=self._watch)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from closedloop.memory import available_memory, gigabytes
 from closedloop.scenario import Loop, Scenario
 from closedloop.sets import Box
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
-Progress = Callable[[str, float], None]
+type Progress = Callable[[str, float], None]
 """Told the name of the work at hand, and the share of it that is done."""
 
 
@@ -47,7 +45,7 @@ class Budget:
     def seconds_left(self) -> float:
         return self._deadline - working_clock()
 
-    def map(self, function: Callable[[Item, "Budget"], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map[Item, Outcome](self, function: Callable[[Item, Budget], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """Independent pieces of work, which a cluster may share. The function and the items must pickle."""
         return [function(item, self) for item in items]
 

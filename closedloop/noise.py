@@ -10,7 +10,7 @@ import numpy as np
 
 from closedloop.arrays import Floats
 
-Matrix = tuple[tuple[Fraction, ...], ...]
+type Matrix = tuple[tuple[Fraction, ...], ...]
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def parse(text: str) -> Expression:
         tree = ast.parse(" ".join(tokens), mode="eval").body
     except SyntaxError:
         raise error("Check the operators and brackets; a product needs its `*`, as in `2*x`.") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise error("It has too many terms or brackets. Split it with `define`.") from None
 
     nodes = list(ast.walk(tree))

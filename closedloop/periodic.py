@@ -4,8 +4,6 @@ A method may hold any number that is a whole count of periods from the state's v
 will: the graph wraps what it reads, and the sets repeat.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

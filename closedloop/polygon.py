@@ -13,7 +13,7 @@ from closedloop.errors import ScenarioError
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.sets import Region
 
-Point = tuple[float, float]
+type Point = tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from functools import reduce
 from closedloop.graph import Builder
 from closedloop.operations import Op
 
-Point = tuple[float, float]
-Wall = tuple[Point, Point]
+type Point = tuple[float, float]
+type Wall = tuple[Point, Point]
 """From one vertex to the next, with the set on its left."""
 
 _COMPASS = ((1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1))

@@ -16,8 +16,8 @@ from closedloop.jit import kernel
 from closedloop.operations import QUARTER_TURN, Op, curve, is_defined, is_periodic, limits
 from closedloop.rounding import EPS, FUNCTION_ULPS, above, below, middle_and_radius, sum_above, sum_below
 
-Range = tuple[float, float]
-Rule = tuple[float, float, float, float, float, float]
+type Range = tuple[float, float]
+type Rule = tuple[float, float, float, float, float, float]
 
 RULE_ULPS = 64.0
 _UNDEFINED = (0.0, 0.0, 0.0, math.inf, math.nan, math.nan)

@@ -13,7 +13,7 @@ from closedloop.jit import kernel, run_threaded
 from closedloop.rounding import EPS
 from closedloop.sets import Region
 
-Outline = tuple[tuple[float, float], ...]
+type Outline = tuple[tuple[float, float], ...]
 """The vertices of a simple polygon."""
 
 _ROUNDING = 1e-11

@@ -1,7 +1,5 @@
 """Closed sets of states, which may change with time."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from closedloop.scenario import Scenario
 _LOOKS = 250
 """The fewest instants at which a `rate` plant's run is checked against the sets."""
 
-Disturbances = Callable[[], Floats]
+type Disturbances = Callable[[], Floats]
 """Called once a step for the (runs, disturbances) values that act during it."""
 
 

@@ -10,10 +10,10 @@ from closedloop.errors import ScenarioError
 from closedloop.graph import Builder
 from closedloop.operations import Op
 
-Value = Fraction | int
+type Value = Fraction | int
 """A constant, or a node of the builder."""
 
-Quantity = Value | np.ndarray
+type Quantity = Value | np.ndarray
 """A value, or a vector or matrix of them."""
 
 MOST_ELEMENTS = 1_000_000
@@ -69,7 +69,7 @@ def each(function: Callable[..., Value], *arguments: Quantity) -> Quantity:
     if not any(isinstance(argument, np.ndarray) for argument in arguments):
         return function(*arguments)
     arrays = np.broadcast_arrays(*align(*arguments))
-    return as_array(list(map(function, *(array.flat for array in arrays)))).reshape(arrays[0].shape)[()]
+    return as_array(list(map(function, *(array.flat for array in arrays), strict=True))).reshape(arrays[0].shape)[()]
 
 
 def align(*arguments: Quantity) -> list[np.ndarray]:
@@ -89,7 +89,7 @@ def element_at(quantity: Quantity, index: tuple[int | slice, ...]) -> Quantity:
     array = np.atleast_1d(as_array(quantity))
     try:
         found = array[index]
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         raise ScenarioError(f"the index does not fit {describe(quantity)}. Count from 0.") from None
     ends = (
         (part.start or 0, part.stop or 0, size)

@@ -35,7 +35,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Trials":
+    def __getitem__(self, rows: slice | np.ndarray) -> Trials:
         return Trials(self.starts[rows], self.signals[rows])
 
     def run(self, scenario: Scenario, budget: Budget, record: bool = False) -> Runs:

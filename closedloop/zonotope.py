@@ -8,7 +8,7 @@ from closedloop.arrays import Floats
 from closedloop.jit import dot_kernel, run_threaded
 from closedloop.rounding import EPS, UNDERFLOW
 
-Corners = tuple[Floats, Floats]
+type Corners = tuple[Floats, Floats]
 
 
 def ball(low: Floats, high: Floats) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ Relabelling the level sets by a rising function moves none of them, so the clip 
 import numpy as np
 
 from closedloop.arrays import Ints
-from closedloop.jit import stencil_kernel
+from closedloop.jit import fused_kernel
 from hj.kernels import tile_span
 from hj.layout import Layout
 from hj.schemes import Real
@@ -53,7 +53,7 @@ class Band:
         return tiles[resting == 0]
 
 
-@stencil_kernel
+@fused_kernel
 def _survey(chosen: Ints, tiles: Ints, geometry: Ints, values: np.ndarray, flat: Real, sides: np.ndarray) -> None:
     for index in chosen:
         start, length = tile_span(tiles[index], geometry)
@@ -64,7 +64,7 @@ def _survey(chosen: Ints, tiles: Ints, geometry: Ints, values: np.ndarray, flat:
         sides[index] = 1 if above else -1 if below else 0
 
 
-@stencil_kernel
+@fused_kernel
 def _flatten(chosen: Ints, tiles: Ints, geometry: Ints, sides: np.ndarray, level: Real, out: np.ndarray) -> None:
     for index in chosen:
         start, length = tile_span(tiles[index], geometry)

@@ -1,7 +1,5 @@
 """The loop as a velocity field, and the choices that its players have."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a level set suggests about the property, and the reasons to doubt it."""
 
-from __future__ import annotations
-
 import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -97,7 +95,7 @@ class ForwardWatch(Watch):
     def __init__(self, front: Front, runs: Runs | None) -> None:
         super().__init__(front, runs)
         self._marks = front.layout.zeros(np.uint8)
-        self._marked: tuple[object, ...] = (None,)
+        self._marked: tuple[object, ...] = (None,) * 3
         self._first: dict[str, float] = {}
         """When each thing was first seen."""
         self._next_comparison = 0.0
@@ -118,7 +116,7 @@ class ForwardWatch(Watch):
 
     def _mark(self) -> None:
         avoid, stay, reach = sets = self.front.sets(self.front.elapsed)
-        if all(map(operator.is_, sets, self._marked)):
+        if all(map(operator.is_, sets, self._marked, strict=True)):
             return
         self._marked, marks = sets, self.front.layout.interior(self._marks)
         marks[...] = _NODE | _UNSAFE * ((avoid <= 0) | (stay >= 0)) | _SHORT * (reach > 0)

@@ -7,7 +7,7 @@ the edge's slope and away from 0, so that no front comes in from outside.
 import numpy as np
 
 from closedloop.arrays import Ints
-from closedloop.jit import stencil_formula, stencil_kernel
+from closedloop.jit import fused_kernel, stencil_formula
 from hj.layout import LANES, SLACK
 from hj.schemes import GHOSTS, WENO5, Real, advect_weno5, differentiate
 
@@ -46,7 +46,7 @@ def _beyond(edge: Real, inner: Real, steps: Real) -> Real:
     return edge + rise if edge > 0 else edge - rise
 
 
-@stencil_kernel
+@fused_kernel
 def fill_ghosts(rows: np.ndarray, count: int, periodic: int) -> None:
     """Set the ghost nodes of whole rows of `count` nodes."""
     for first in range(GHOSTS, len(rows), count + 2 * GHOSTS):
@@ -62,7 +62,7 @@ def fill_ghosts(rows: np.ndarray, count: int, periodic: int) -> None:
             rows[np.uint64(first - step)], rows[np.uint64(last + step)] = before, after
 
 
-@stencil_kernel
+@fused_kernel
 def _gather(line: np.ndarray, axis: Ints, first: int, stop: int, length: int, out: np.ndarray) -> None:
     """Copy the runs at indices `first` to `stop` along an axis, some of them beyond its edges, next to each other."""
     count, stride, periodic = axis[0], axis[1], axis[2]
@@ -79,14 +79,14 @@ def _gather(line: np.ndarray, axis: Ints, first: int, stop: int, length: int, ou
                 run[i] = _beyond(edge[i], inner[i], steps)
 
 
-@stencil_kernel
+@fused_kernel
 def _keep_extreme(kept: np.ndarray, new: np.ndarray, is_first: bool, sign: Real) -> None:
     """Keep the larger values, or the smaller if `sign` is negative."""
     for i in range(len(kept)):
         kept[i] = new[i] if is_first | (sign * (new[i] - kept[i]) > 0) else kept[i]
 
 
-@stencil_kernel
+@fused_kernel
 def _project(
     pool: np.ndarray, places: Ints, table: int, moved: int, tile: Ints, means: np.ndarray, out: np.ndarray
 ) -> int:
@@ -105,7 +105,7 @@ def _project(
     return table
 
 
-@stencil_kernel
+@fused_kernel
 def _add_term(term: Ints, pool: np.ndarray, places: Ints, tile: Ints, scratch: np.ndarray, rate: np.ndarray) -> None:
     table, moved, leads, answers, is_affine = term[0], term[1], term[2], term[3], term[4]
     spare, one = len(tile), rate.dtype.type(1)
@@ -126,7 +126,7 @@ def _add_term(term: Ints, pool: np.ndarray, places: Ints, tile: Ints, scratch: n
         rate[i] += best[i]
 
 
-@stencil_kernel
+@fused_kernel
 def run_stage(
     tiles: Ints,
     geometry: Ints,
@@ -183,7 +183,7 @@ def run_stage(
         fill_ghosts(new, geometry[last, 0], geometry[last, 2])
 
 
-@stencil_kernel
+@fused_kernel
 def marks_inside(values: np.ndarray, marks: np.ndarray) -> int:
     """The bitwise or of the marks of the nodes whose value is at most 0."""
     found, zero = np.uint8(0), values.dtype.type(0)

@@ -1,7 +1,5 @@
 """The grid's nodes: where they lie, functions sampled on them, and values read between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass

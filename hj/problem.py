@@ -1,7 +1,5 @@
 """A scenario as a level-set problem: whether it fits, which way time runs, and the times that matter."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from fractions import Fraction

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from closedloop.jit import stencil_formula, stencil_kernel
+from closedloop.jit import fused_kernel, stencil_formula
 
 GHOSTS = 3
 """The nodes that a stencil needs on each side."""
@@ -46,7 +46,7 @@ def _smaller(first: Real, second: Real) -> Real:
     return second if abs(second) < abs(first) else first
 
 
-@stencil_kernel
+@fused_kernel
 def _upwind(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
     half = values.dtype.type(0.5)
     for i in range(len(mean)):
@@ -54,7 +54,7 @@ def _upwind(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray)
         mean[i], jump[i] = half * (right + left), half * (right - left)
 
 
-@stencil_kernel
+@fused_kernel
 def _eno2(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
     half = values.dtype.type(0.5)
     for i in range(len(mean)):
@@ -63,7 +63,7 @@ def _eno2(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -
         mean[i], jump[i] = half * (right + left), half * (right - left)
 
 
-@stencil_kernel
+@fused_kernel
 def _eno3(values: np.ndarray, stride: int, mean: np.ndarray, jump: np.ndarray) -> None:
     real = values.dtype.type
     half, third, sixth = real(1 / 2), real(1 / 3), real(1 / 6)
@@ -94,7 +94,7 @@ def _weno_blend(real: Any, gain: Real, a: Real, b: Real, c: Real, d: Real) -> Re
     return (weight0 * share) * (ab - bc) + (weight2 * share) * (real(1.5) * (bc - cd))
 
 
-@stencil_kernel
+@fused_kernel
 def _weno5(values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
     """In Jiang and Peng's form (SIAM J. Sci. Comput. 21, 2000): a central difference and two corrections."""
     real = values.dtype.type
@@ -107,7 +107,7 @@ def _weno5(values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: 
         jump[i] = sixth * ((right + left) - half * ((s2 - s3) - (s3 - s4)))
 
 
-@stencil_kernel
+@fused_kernel
 def advect_weno5(values: np.ndarray, stride: int, gain: Real, drift: np.ndarray, rate: np.ndarray) -> None:
     """rate += drift·(the derivative on the side that it comes from), at half the cost of both sides.
 
@@ -123,7 +123,7 @@ def advect_weno5(values: np.ndarray, stride: int, gain: Real, drift: np.ndarray,
         rate[i] += drift[i] * (real(1 / 2) * (c + d) + real(1 / 6) * (s2 - s3 - blend - blend))
 
 
-@stencil_kernel
+@fused_kernel
 def differentiate(code: int, values: np.ndarray, stride: int, gain: Real, mean: np.ndarray, jump: np.ndarray) -> None:
     """Node i is `values[i + GHOSTS*stride]`. WENO5 multiplies squared differences by `gain` to judge smoothness."""
     if code == WENO5:

@@ -1,7 +1,5 @@
 """Which inputs each output of a graph uses, and which of them interact. Both err towards more."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product

@@ -24,5 +24,5 @@ def exact(text, point):
     try:
         value = eval(text, {**FUNCTIONS, **dict(zip("xyz", map(mp.mpf, point), strict=True))})
         return value if mp.im(value) == 0 and mp.isfinite(value) else None
-    except (ZeroDivisionError, TypeError):
+    except ZeroDivisionError, TypeError:
         return None

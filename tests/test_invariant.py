@@ -53,7 +53,9 @@ def test_the_fixed_points_are_those_of_the_obvious_loops(size):
 
     def step(members):
         moved = np.zeros(shape, bool)
-        moved.flat[sources] = [members[tuple(map(slice, *ends))].all() for ends in zip(first, stop, strict=True)]
+        moved.flat[sources] = [
+            members[tuple(map(slice, *ends, strict=True))].all() for ends in zip(first, stop, strict=True)
+        ]
         return moved
 
     kept, won = np.ones(shape, bool), goal

@@ -146,7 +146,7 @@ def features(x):
 MODULES = {
     "normalised": lambda: nn.Sequential(nn.Linear(2, 5), nn.BatchNorm1d(5), nn.SiLU(), nn.Dropout(), nn.LayerNorm(5)),
     "skip": lambda: Function(
-        lambda x, last, first: last(torch.cat([x, first(x).relu()], 1)), *map(nn.Linear, (5, 2), (1, 3))
+        lambda x, last, first: last(torch.cat([x, first(x).relu()], 1)), *map(nn.Linear, (5, 2), (1, 3), strict=True)
     ),
     "heads": lambda: Function(lambda x, layer: layer(x).chunk(2, -1)[1].tanh() * 2, nn.Linear(2, 4)),
     "choice": lambda: Function(lambda x, layer: torch.tensor([-1.0, 0, 1])[layer(x).argmax(1)], nn.Linear(2, 3)),

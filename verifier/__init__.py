@@ -5,6 +5,8 @@
 >>> result.verdict, result.risk.lower, result.risk.upper
 """
 
+from __future__ import annotations
+
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING

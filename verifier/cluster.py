@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from closedloop.errors import ScenarioError
 from closedloop.jit import THREADS
-from closedloop.method import Budget, Item, Outcome, Progress
+from closedloop.method import Budget, Progress
 
 Scheduler = Any
 """A Dask scheduler's address, a `distributed.Client`, or None to work here."""
-
-Key = TypeVar("Key")
 
 
 @contextmanager
@@ -38,7 +36,7 @@ def connect(scheduler: Scheduler) -> Iterator[Any]:
         yield client
 
 
-def completed(
+def completed[Key, Outcome](
     client: Any, function: Callable[..., Outcome], items: Mapping[Key, object], *arguments: object
 ) -> Iterator[tuple[Key, Outcome | BaseException]]:
     """Each item's outcome, or what it raised, as soon as there is one. A lost worker's tasks run again elsewhere."""
@@ -71,7 +69,7 @@ class _ClusterBudget(Budget):
         self._client = client
         self.workers = max(sum(client.nthreads().values()), 1)
 
-    def map(self, function: Callable[[Item, Budget], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map[Item, Outcome](self, function: Callable[[Item, Budget], Outcome], items: Sequence[Item]) -> list[Outcome]:
         from distributed import wait
 
         if len(items) < 2:
@@ -87,7 +85,7 @@ class _ClusterBudget(Budget):
             self._client.cancel(futures)
 
 
-def _within(item: Item, function: Callable[[Item, Budget], Outcome], seconds: float) -> Outcome:
+def _within[Item, Outcome](item: Item, function: Callable[[Item, Budget], Outcome], seconds: float) -> Outcome:
     return function(item, Budget(seconds))
 
 
@@ -96,7 +94,7 @@ def _submit(client: Any, function: Callable[..., object], *arguments: object) ->
     return client.submit(_on_one_thread, partial(function, *arguments), pure=False)
 
 
-def _on_one_thread(task: Callable[[], Outcome]) -> Outcome:
+def _on_one_thread[Outcome](task: Callable[[], Outcome]) -> Outcome:
     """A worker runs as many tasks as it has threads, so each keeps to one."""
     context = copy_context()
     context.run(THREADS.set, 1)

@@ -14,8 +14,8 @@ from typing import Any
 from closedloop.errors import ScenarioError
 from verifier.read.files import read_file
 
-Summary = dict[str, Any]
-Fill = Callable[[Path], Summary]
+type Summary = dict[str, Any]
+type Fill = Callable[[Path], Summary]
 """Writes files into an empty folder, and returns the summary's own entries."""
 
 
@@ -110,7 +110,7 @@ def read_summary(path: Path, newest_format: int | None = None) -> Summary:
         summary = json.loads(content)
         newer = newest_format is not None and summary["format"] > newest_format
         intact = summary["checksum"] == _checksum(summary)
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         newer = intact = False
     if newer:
         raise ScenarioError(f"{path} has format {summary['format']}, from a later version. Upgrade loop-verifier.")

@@ -1,5 +1,7 @@
 """The methods, by the names that files and the command line use. Each loads when it is first needed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import fields
 from pkgutil import resolve_name
@@ -27,7 +29,7 @@ _METHODS = {
 NAMES = tuple(_METHODS)
 
 
-def preferred_method(scenario: "Scenario", name: str) -> Method:
+def preferred_method(scenario: Scenario, name: str) -> Method:
     """With the settings that the scenario's file gives it."""
     return scenario.methods.get(name) or make_method(name, {})
 
@@ -43,5 +45,5 @@ def make_method(name: str, settings: Mapping[str, Any]) -> Method:
     return kind(**settings)
 
 
-def result_type(method: Method) -> "type[Result]":
+def result_type(method: Method) -> type[Result]:
     return resolve_name(_METHODS[method.name][1])

@@ -1,7 +1,5 @@
 """Scenarios from files and dicts."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

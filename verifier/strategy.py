@@ -150,7 +150,7 @@ class Strategy:
         return max([0.0, *(found.lower for found in findings)]), min([1.0, *(found.upper for found in findings)])
 
     @property
-    def witness(self) -> "Attempt | None":
+    def witness(self) -> Attempt | None:
         return next((attempt for attempt in self._proofs if attempt.finding.witness), None)
 
     def outcome(self) -> tuple[Method, Finding]:

@@ -109,12 +109,12 @@ def _advice(network: Network, output: str) -> tuple[str, str]:
     return "clip or scale the outputs as training did, or choose by them with `argmax`.", f"clip({output}, -2, 2)"
 
 
-def _joined_line(graph: "pb.GraphProto") -> str:
+def _joined_line(graph: pb.GraphProto) -> str:
     names = [_quoted(value.name) for value in true_inputs(graph)]
     return f"    # The file's inputs come one after another: {', '.join(names)}.\n" if len(names) > 1 else ""
 
 
-def _tensor_lines(graph: "pb.GraphProto", tensor: str | None) -> str:
+def _tensor_lines(graph: pb.GraphProto, tensor: str | None) -> str:
     """The tensor in use if it is not the default, and the others as comments."""
     (default, _), *others = landmarks(graph).items()
     lines = [] if tensor in (None, default) else [f"    tensor: {_quoted(tensor or '')}\n"]

@@ -13,7 +13,7 @@ from closedloop.jit import kernel, run_threaded
 from closedloop.rounding import EPS, UNDERFLOW
 from closedloop.zonotope import Corners
 
-_Scratch = tuple[Floats, Floats, Floats, Ints]
+type _Scratch = tuple[Floats, Floats, Floats, Ints]
 _VERTEX, _WEIGHTS, _SIDES, _RATES = range(4)
 _WORTH_KEEPING = 1e-4
 

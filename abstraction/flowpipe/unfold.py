@@ -19,7 +19,7 @@ _LINEAR = (Op.INPUT, Op.CONSTANT, Op.PICK, Op.STACK, Op.DENSE, Op.NEGATE, Op.ADD
 _ALWAYS_DEFINED = (*_LINEAR, *_KINKS, Op.MULTIPLY, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.SIGMOID, Op.RELU)
 _MOST_INEQUALITIES = 32
 
-Terms = tuple[tuple[int, int], ...]
+type Terms = tuple[tuple[int, int], ...]
 """A sum of nodes, each with its sign."""
 
 
@@ -38,7 +38,7 @@ def _unfold(region: Region, chooser: type[Union | Intersection]) -> Region:
     if isinstance(region, Inequality) and _is_foldable(region.graph):
         try:
             return _Unfolder(region.graph).region(((1, region.graph.nodes[-1].arguments[0]),))
-        except (OverflowError, RecursionError):
+        except OverflowError, RecursionError:
             pass
     return region
 

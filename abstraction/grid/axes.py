@@ -94,7 +94,7 @@ class Noiseless(Axis):
 class Smoothing(Axis):
     """The exact expectation at nodes: a convolution. `lattice.py` bounds the error of interpolating it."""
 
-    def __init__(self, edges: Floats, plan: "AxisPlan", nodes: Floats) -> None:
+    def __init__(self, edges: Floats, plan: AxisPlan, nodes: Floats) -> None:
         self._nodes, self.size, std = nodes, len(nodes), plan.spread.std
         self.curvature = float(np.diff(nodes).max() / std) ** 2 / 8 * (1 + 8 * EPS)
         groups = np.pad(nodes, (0, tiled(self.size) - self.size), "edge").reshape(-1, TILE)
@@ -121,7 +121,7 @@ class Sweep(Axis):
     chance of landing beyond that edge. A chance is monotone in the mean, so it is extreme at an end.
     """
 
-    def __init__(self, edges: Floats, plan: "AxisPlan", points: Floats) -> None:
+    def __init__(self, edges: Floats, plan: AxisPlan, points: Floats) -> None:
         self._points, self.size, self._law = points, len(points) - 1, plan.spread.law
         self._windows = Windows(edges, plan.reach, points[:-1], points[1:])
         self.cells = self._windows.cells
@@ -166,7 +166,7 @@ class AxisPlan:
     misfit: float = 0.0
 
     @staticmethod
-    def of(edges: Floats, spread: Spread, tail: float, means: tuple[float, float], axes: int) -> "AxisPlan":
+    def of(edges: Floats, spread: Spread, tail: float, means: tuple[float, float], axes: int) -> AxisPlan:
         count, side, reach, std = len(edges) - 1, float(np.median(np.diff(edges))), spread.reach(tail), spread.std
         if not spread.scale:
             return AxisPlan(spread, reach, *means, smooth=False, size=count + 2, per_cell=1, window=0)

@@ -49,7 +49,7 @@ class Branches:
         covers: Sequence[Floats],
         points: Floats,
         cuts: Sequence[Floats] = (),
-    ) -> "Branches":
+    ) -> Branches:
         """Each source in about `splits` pieces, and each disturbance between its edges in `covers` and at `points`.
 
         `cuts` gives further values at which to split each source.
@@ -106,7 +106,7 @@ def chosen_points(ranges: Floats, counts: Sequence[int]) -> Floats:
     if len(ranges) > 4:
         points = [low, high, *(np.where(np.eye(len(ranges), dtype=bool), end, middle) for end in (low, high))]
     else:
-        points = [_product(list(map(np.linspace, low, high, counts)))]
+        points = [_product(list(map(np.linspace, low, high, counts, strict=True)))]
     return np.unique(np.clip(np.vstack([middle, *points]), low, high), axis=0)
 
 

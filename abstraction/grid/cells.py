@@ -47,7 +47,7 @@ class Cells:
     """Of the domain's cells."""
 
     @staticmethod
-    def even(problem: Problem, counts: tuple[int, ...]) -> "Cells":
+    def even(problem: Problem, counts: tuple[int, ...]) -> Cells:
         ends = np.column_stack([problem.domain.low, problem.domain.high])
         edges = (place_edges(problem, axis, ends[axis], np.ones(1), count) for axis, count in enumerate(counts))
         return Cells(problem, tuple(edges))

@@ -58,7 +58,8 @@ class Focus:
         for step in range(min(problem.steps, _LONGEST_RUN)):
             picks = generator.integers(branches.count, size=count)
             ends = images.of_points(points, picks) if places is None else images.of_cells(places, picks, step)
-            low, high = np.where(leaning[:, :1] < 0.5, *ends.transpose(1, 2, 0, 3))
+            first, last = ends.transpose(1, 2, 0, 3)
+            low, high = np.where(leaning[:, :1] < 0.5, first, last)
             weights = weights * branches.masses[1, picks % branches.shape[1]] * branches.shape[1]
             with np.errstate(invalid="ignore", over="ignore"):
                 points = low + leaning * (high - low)

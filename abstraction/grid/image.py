@@ -10,7 +10,7 @@ from closedloop.arrays import Bools, Floats, Ints
 from closedloop.rounding import EPS
 from closedloop.specification import Fates
 
-Bounds = tuple[Floats, Floats]
+type Bounds = tuple[Floats, Floats]
 """Lower, then upper."""
 
 
@@ -24,7 +24,7 @@ class Affine(NamedTuple):
     variances: Floats
     """Of each ζ. The remainder covers the error in their means and variances."""
 
-    def without_jitter(self, owners: Ints) -> "Affine":
+    def without_jitter(self, owners: Ints) -> Affine:
         """A row that shares its box may hold for only some ζ. It cannot use their mean, so it takes their worst."""
         rows: Bools = (np.bincount(owners)[owners] > 1)[:, None]
         if not self.jitter.size or not rows.any():
@@ -47,7 +47,7 @@ class Image(NamedTuple):
     tube: Bounds | None = None
     """The corners of that way."""
 
-    def wrapped(self, rings: Mapping[int, Ring]) -> "Image":
+    def wrapped(self, rings: Mapping[int, Ring]) -> Image:
         """With a row for each side of a seam."""
         rows, low, high, offsets = cut(rings, self.low, self.high)
         if form := self.affine:

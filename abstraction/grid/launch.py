@@ -25,7 +25,7 @@ class Launch:
     """Whether a part is all of its box, but for whole periods."""
 
     @staticmethod
-    def of(problem: Problem, low: Floats, high: Floats) -> "Launch":
+    def of(problem: Problem, low: Floats, high: Floats) -> Launch:
         """From (n, states) corners. A box that holds no value of a discrete state stands for the nearest ones."""
         owners, low, high, offsets = cut(problem.rings, low, high)
         is_round = np.isnan(offsets.sum(axis=1))

@@ -32,7 +32,7 @@ class Motion:
     budget: Budget
 
     @staticmethod
-    def of(problem: Problem, branches: Branches, boxes: Boxes, step: int, budget: Budget) -> "Motion":
+    def of(problem: Problem, branches: Branches, boxes: Boxes, step: int, budget: Budget) -> Motion:
         """All the boxes under the first branch, then under the second, and so on."""
         low, high = boxes.corners()
         picks = np.repeat(np.arange(branches.count), len(low))

@@ -36,7 +36,7 @@ class Problem:
     """By periodic axis."""
 
     @staticmethod
-    def of(scenario: Scenario) -> "Problem":
+    def of(scenario: Scenario) -> Problem:
         """Raises `UnsupportedError` if the grid cannot take the scenario."""
         loop, domain, question = scenario.loop, bounded_domain(scenario, "the grid"), scenario.property
         if question.unbounded and (loop.uses_time or question.uses_time):

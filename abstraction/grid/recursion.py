@@ -21,7 +21,7 @@ from closedloop.method import Budget
 _CURVE_POINTS = 32
 _MOST_SWEEPS = 100_000
 
-Watcher = Callable[[int | None, Values, np.ndarray], None]
+type Watcher = Callable[[int | None, Values, np.ndarray], None]
 """Shown the cells' bounds and endings at each step, or once, with no step, if they hold for all."""
 
 

@@ -26,7 +26,7 @@ class Ring:
     is_whole: bool
 
     @staticmethod
-    def of(circle: Circle, low: float, high: float) -> "Ring":
+    def of(circle: Circle, low: float, high: float) -> Ring:
         """For the domain's ends."""
         if (low, high) == (circle.low, circle.high):
             return Ring(circle, low, high, True)

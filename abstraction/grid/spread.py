@@ -72,7 +72,7 @@ class Randomness:
     """Each entry is right to 2 ulp."""
 
     @staticmethod
-    def of(loop: Loop) -> "Randomness":
+    def of(loop: Loop) -> Randomness:
         names = [*loop.states, *loop.noise_variables]
         spreads = dict.fromkeys(loop.states, Spread())
         sources: list[Source] = []

@@ -18,7 +18,7 @@ from closedloop.initial import START, InitialPart
 _PIECES = 1024
 _ROUNDS = 24
 
-Valuation = Callable[[Launch], Values]
+type Valuation = Callable[[Launch], Values]
 
 
 class Worst(NamedTuple):
@@ -131,5 +131,5 @@ def _cuts(part: InitialPart, sides: Floats, pieces: float) -> list[Floats]:
     counts, widths = np.ones(len(sides), int), (part.high - part.low) / sides
     while widths.any() and 2 * counts.prod() <= pieces:
         counts[(widths / counts).argmax()] *= 2
-    cuts = map(np.linspace, part.low, part.high, counts + 1)
+    cuts = map(np.linspace, part.low, part.high, counts + 1, strict=True)
     return [np.clip(axis, low, high) for axis, low, high in zip(cuts, part.low, part.high, strict=True)]

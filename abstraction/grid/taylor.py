@@ -29,7 +29,7 @@ _BLOCK = 4096
 _MOST_WEIGHTS = 4e6
 """For one axis. They would otherwise outgrow the cells, with one state above all."""
 
-_Terms = dict[tuple[tuple[int, ...], int | None], Floats]
+type _Terms = dict[tuple[tuple[int, ...], int | None], Floats]
 """By the axes of the derivatives taken so far, and by the axis of a slope that is still to be summed."""
 
 

@@ -21,20 +21,20 @@ class Values:
     """(2, 1 + states, ...): a lower and an upper affine bound, as a centre and slopes for ξ in [−1, 1]."""
 
     @staticmethod
-    def filled(shape: tuple[int, ...], lower: float, upper: float, slopes: int) -> "Values":
+    def filled(shape: tuple[int, ...], lower: float, upper: float, slopes: int) -> Values:
         planes = np.zeros((2, 1 + slopes, *shape)) if slopes else None
         if planes is not None:
             planes[0, 0], planes[1, 0] = lower, upper
         return Values(np.full(shape, lower), np.full(shape, upper), planes)
 
-    def write(self, where: tuple[slice | Ints, ...], part: "Values") -> None:
+    def write(self, where: tuple[slice | Ints, ...], part: Values) -> None:
         """Copy in flat values."""
         shape = self.lower[where].shape
         self.lower[where], self.upper[where] = part.lower.reshape(shape), part.upper.reshape(shape)
         if self.planes is not None and part.planes is not None:
             self.planes[:, :, *where] = part.planes.reshape(2, -1, *shape)
 
-    def joined(self, owners: Ints) -> "Values":
+    def joined(self, owners: Ints) -> Values:
         """Flat bounds for boxes that may be in any of their rows. `owners` gives each row's box, in order."""
         is_first = np.diff(owners, prepend=-1) > 0
         if is_first.all():

@@ -20,7 +20,7 @@ from closedloop.scenario import Loop, Scenario
 from closedloop.seams import copies_on, move_near
 from closedloop.specification import Fates, Property
 
-Indices = NDArray[np.int32]
+type Indices = NDArray[np.int32]
 
 _BLOCK = 4
 
@@ -33,7 +33,7 @@ class Cells:
     loop: Loop
 
     @staticmethod
-    def of(scenario: Scenario, shape: Sequence[int]) -> "Cells":
+    def of(scenario: Scenario, shape: Sequence[int]) -> Cells:
         loop, domain = scenario.loop, bounded_domain(scenario, "the invariant method")
         lows, highs = [], []
         for axis, count in enumerate(shape):
@@ -50,7 +50,7 @@ class Cells:
 
     def corners(self, flat: Ints) -> tuple[Floats, Floats]:
         indices = np.unravel_index(flat, self.shape)
-        low, high = (np.array(list(map(np.take, ends, indices))).T for ends in (self.lows, self.highs))
+        low, high = (np.array(list(map(np.take, ends, indices, strict=True))).T for ends in (self.lows, self.highs))
         return low, high
 
     def covering(self, low: Floats, high: Floats) -> tuple[Ints, Indices, Indices, Bools]:
@@ -125,7 +125,7 @@ class Cells:
         for part in initial.parts:
             low, high = with_noise(self.loop, initial.noise, part.low[None], part.high[None])
             for first, stop, held in zip(*self.covering(low, high)[1:], strict=True):
-                near = np.ravel_multi_index(np.ix_(*map(np.arange, first, stop)), self.shape).ravel()
+                near = np.ravel_multi_index(np.ix_(*map(np.arange, first, stop, strict=True)), self.shape).ravel()
                 for rows in batches(len(near)):
                     budget.check()
                     boxes = Boxes.between(*self.corners(near[rows]))

@@ -23,7 +23,7 @@ class Moves:
     stop: Indices
 
     @staticmethod
-    def join(parts: Iterable["Moves"]) -> "Moves":
+    def join(parts: Iterable[Moves]) -> Moves:
         return Moves(*map(np.concatenate, zip(*((part.sources, part.first, part.stop) for part in parts), strict=True)))
 
     def targets(self, shape: tuple[int, ...]) -> Ints:

@@ -19,10 +19,10 @@ from closedloop.specification import Fates, Property
 
 INSIDE, UNDECIDED, OUTSIDE = 1, 0, -1
 
-IsDense = Callable[[Plane], bool]
+type IsDense = Callable[[Plane], bool]
 """Whether the noise has a density across a plane, so that no step lands on it."""
 
-Examine = Callable[[Convex], Plane | int]
+type Examine = Callable[[Convex], Plane | int]
 """A plane to cut along, or else the side. A cell that a run can enter the set from only by landing on a plane with
 a density is outside."""
 

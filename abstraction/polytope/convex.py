@@ -4,25 +4,22 @@ A cut along a wall must leave no sliver on either side, and a cell must be known
 a set. Floating point gives neither.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from itertools import product
-from operator import mul
 
 import numpy as np
 
 from abstraction.polytope.linear import Linear
 from closedloop.arrays import Floats
 
-Plane = tuple[int, ...]
+type Plane = tuple[int, ...]
 """(a, c), for the half-space a·x + c ≤ 0."""
 
-Vertex = tuple[int, ...]
+type Vertex = tuple[int, ...]
 """(w·x, w) with w > 0."""
 
 
@@ -44,7 +41,7 @@ def axis_plane(size: int, axis: int, at: float, sign: int = 1) -> Plane:
 
 
 def height(plane: Plane, vertex: Vertex) -> int:
-    return sum(map(mul, plane, vertex))
+    return math.sumprod(plane, vertex)  # type: ignore[return-value]  # exact on integers
 
 
 def moved(plane: Plane, axis: int, distance: Fraction) -> Plane:

@@ -4,8 +4,6 @@ The target then gets a mass of at most Φ(z). This is the slides' chance-constra
 shows that the target is out of reach.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where a cell's mean may land: enclosures of the loop over pieces of the cell."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple

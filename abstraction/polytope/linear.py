@@ -1,7 +1,5 @@
 """Affine functions in exact fractions, and the interpreter that follows them through a graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -41,10 +39,10 @@ class Linear:
         return float(self.constant) + sum(float(weight) * values[index] for index, weight in self.terms.items())
 
 
-Value = Linear | None
+type Value = Linear | None
 """None where nothing is known."""
 
-Nonlinear = Callable[[int, int, list[Value]], Value]
+type Nonlinear = Callable[[int, int, list[Value]], Value]
 """Gives a value to an element of a node that is not affine in its arguments: (node, element, arguments)."""
 
 

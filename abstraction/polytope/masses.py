@@ -8,7 +8,7 @@ from closedloop.jit import kernel
 from closedloop.rounding import EPS, UNDERFLOW, sum_above, sum_below, tail_bounds
 
 FLAT, GAUSSIAN, UNIFORM = range(3)
-Range = tuple[float, float]
+type Range = tuple[float, float]
 
 
 class Density(NamedTuple):

@@ -38,7 +38,7 @@ def maximise(system: System, seconds: float) -> list[float] | None:
     try:
         problem.solve(pulp.HiGHS(msg=False, timeLimit=seconds, gapRel=0.0, gapAbs=1e-5))
         status = problem.solverModel.getModelStatus()  # PuLP's own calls a time-out optimal
-    except (pulp.PulpError, IndexError, RuntimeError):
+    except pulp.PulpError, IndexError, RuntimeError:
         raise NoAnswer from None
     if status == highspy.HighsModelStatus.kInfeasible:
         return None

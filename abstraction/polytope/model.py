@@ -1,7 +1,5 @@
 """The finished abstraction, as a finding stores it. The edges are worked out again from the images when asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -59,7 +59,7 @@ def _gather(edges: Edges, alternatives: Ints | None) -> Edges:
     return Edges(sources, targets, lower, upper)
 
 
-Action = list[tuple[int, float, float]]
+type Action = list[tuple[int, float, float]]
 """(state, lower cap, upper cap), in the order of the states."""
 
 

@@ -23,8 +23,8 @@ from closedloop.rounding import EPS
 from closedloop.scenario import Loop, Scenario
 
 MAX_OUTCOMES = 4096
-_Sources = Mapping[tuple[str, ...], Noise]
-_Intervals = tuple[Floats, Floats, Floats]
+type _Sources = Mapping[tuple[str, ...], Noise]
+type _Intervals = tuple[Floats, Floats, Floats]
 """Low ends, high ends, and lower bounds on the probabilities."""
 
 
@@ -38,7 +38,7 @@ class Cases:
     weights: Floats
     """Lower bounds on the outcomes' probabilities. The rest of the mass is undecided."""
 
-    def middle(self) -> "Cases":
+    def middle(self) -> Cases:
         """One case in the middle of all, to measure slopes at."""
         point = 0.5 * (self.low.min(axis=(0, 1), keepdims=True) + self.high.max(axis=(0, 1), keepdims=True))
         return Cases(point, point, np.ones(1))

@@ -1,7 +1,5 @@
 """The transition graph as arrays: for each box of means, an upper and a lower cap on the move into each cell."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple

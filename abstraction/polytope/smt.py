@@ -32,7 +32,7 @@ def satisfy(system: System, seconds: float) -> list[float] | None:
         model = solver.model()
         variables = (z3.Real(f"v{index}", context) for index in range(len(system.bounds)))
         return [float(model.eval(variable, model_completion=True).as_fraction()) for variable in variables]
-    except (z3.Z3Exception, ValueError):  # the latter for numbers with more digits than Python will convert
+    except z3.Z3Exception, ValueError:  # the latter for numbers with more digits than Python will convert
         raise NoAnswer from None
 
 

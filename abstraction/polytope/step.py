@@ -17,7 +17,7 @@ from closedloop.decisions import Decisions
 from closedloop.method import Budget
 from closedloop.rounding import EPS
 
-Bounds = tuple[Floats, Floats]
+type Bounds = tuple[Floats, Floats]
 
 
 class Rules(NamedTuple):

@@ -81,7 +81,7 @@ class Switches:
             if_true, if_false, switch = self._choices[index]
             least, most = cell.extent(plane := self._planes[switch])
             if least < 0 < most:
-                found = list(map(self._resolve, (if_true, if_false), cell.cut(plane)))
+                found = list(map(self._resolve, (if_true, if_false), cell.cut(plane), strict=True))
                 deeper = [part for part in found if not isinstance(part, int)]
                 return deeper[0] if deeper else found[0] if found[0] == found[1] else plane
             index = if_true if most <= 0 else if_false

@@ -28,7 +28,7 @@ class Targets(NamedTuple):
     """(shapes, strips, 4, axes): the corners of boxes that cover the cell, and of disjoint boxes within it."""
 
     @staticmethod
-    def of(partition: Partition) -> "Targets":
+    def of(partition: Partition) -> Targets:
         size = partition.problem.size
         parts = [_approximate(cell, partition.problem.noise) for cell in partition.shapes.values()]
         faces = np.zeros((1 + len(parts), max((len(part[0]) for part in parts), default=0), size + 2))

@@ -1,7 +1,5 @@
 """The moves from the cells of one partition, and how they follow from those of the partition before."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Moves that wrap: the mass that lands on a cell is the sum of those that land on its copies, whole periods away."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +13,7 @@ from closedloop.errors import UnsupportedError
 from closedloop.rounding import normal_tail
 from closedloop.seams import copies_on
 
-Filled = tuple[Ints, list[np.ndarray], Floats]
+type Filled = tuple[Ints, list[np.ndarray], Floats]
 """Each row's length; the targets, lower caps and upper caps of all; and each row's (axis, place) to cut at, or −1."""
 
 _MOST_COPIES = 400

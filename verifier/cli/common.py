@@ -1,5 +1,7 @@
 """What the commands share: options, exit statuses, progress and tables."""
 
+from __future__ import annotations
+
 import sys
 import traceback
 from collections.abc import Iterator
@@ -48,7 +50,7 @@ def exit_statuses() -> Iterator[None]:
         raise typer.Exit(INTERNAL_ERROR) from None
 
 
-def load_scenario(file: Path, overrides: list[str] | None) -> "verifier.Scenario":
+def load_scenario(file: Path, overrides: list[str] | None) -> verifier.Scenario:
     return verifier.load(file, set=parse_overrides(overrides))
 
 
@@ -65,7 +67,7 @@ def parse_overrides(overrides: list[str] | None) -> dict[str, object]:
 
 
 @contextmanager
-def show_progress() -> Iterator["Progress"]:
+def show_progress() -> Iterator[Progress]:
     """A bar on a terminal, and a line for each task in a log."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn

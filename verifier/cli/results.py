@@ -46,7 +46,7 @@ def export(
         result.export(file)
 
 
-def _draw_runs(result: "verifier.Result", folder: Path, views: list[str] | None, out: Path | None) -> Path:
+def _draw_runs(result: verifier.Result, folder: Path, views: list[str] | None, out: Path | None) -> Path:
     from verifier.folders import numbered, write_new
 
     figure = result.plot_runs(*([name.strip() for name in view.split(",")] for view in views or ()))

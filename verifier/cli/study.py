@@ -1,5 +1,7 @@
 """The commands that make many runs, or put them side by side."""
 
+from __future__ import annotations
+
 import shlex
 import sys
 from collections.abc import Callable
@@ -107,7 +109,7 @@ def report(
 
 
 def _run(
-    study: Callable[..., "Comparison"], file: Path, kind: str, out: Path | None, timeout: float, scheduler: str | None
+    study: Callable[..., Comparison], file: Path, kind: str, out: Path | None, timeout: float, scheduler: str | None
 ) -> None:
     """With the options that every study takes."""
     folder, command = out or Path("results", f"{file.stem}-{kind}"), shlex.join(["verifier", *sys.argv[1:]])
@@ -136,7 +138,7 @@ def _values(option: str) -> tuple[str, list[Any]]:
     return key, Document.of({"values": values}, f"--vary {key}", Path()).data["values"]
 
 
-def _show(comparison: "Comparison", folder: Path) -> None:
+def _show(comparison: Comparison, folder: Path) -> None:
     from verifier.report import tables
     from verifier.study.comparison import PAGE
 

@@ -24,7 +24,7 @@ class Anchors:
     outputs: Floats
 
     @staticmethod
-    def of_data(scenario: Scenario, data: Data) -> "Anchors":
+    def of_data(scenario: Scenario, data: Data) -> Anchors:
         states, outputs = read_table(data, {"states": scenario.loop.states, "controls": output_names(scenario)})
         inputs = evaluate(sensors_of(scenario), at_rest(scenario, states))
         if not np.isfinite(inputs).all():
@@ -32,7 +32,7 @@ class Anchors:
         return Anchors(inputs, outputs)
 
     @staticmethod
-    def of_network(scenario: Scenario, visited: Floats) -> "Anchors":
+    def of_network(scenario: Scenario, visited: Floats) -> Anchors:
         """The old outputs where the runs go, and half as many from all over the domain."""
         points = np.vstack([visited, domain_points(scenario, len(visited) // 2)])
         inputs = evaluate(sensors_of(scenario), points)

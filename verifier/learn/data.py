@@ -13,7 +13,7 @@ from closedloop.errors import ScenarioError, shorten
 from verifier.learn.spreadsheet import read_columns
 from verifier.read.files import read_file
 
-Data = str | os.PathLike[str] | Mapping[str, ArrayLike]
+type Data = str | os.PathLike[str] | Mapping[str, ArrayLike]
 
 _MAX_BYTES, _FEWEST = 256 << 20, 20
 
@@ -32,7 +32,7 @@ def read_table(data: Data, groups: Mapping[str, Sequence[str]]) -> list[Floats]:
             )
         try:
             array = np.array(table[group] if missing else np.transpose([table[name] for name in names]), np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ScenarioError(f"{origin} needs columns of numbers, all of one length. Check `{group}`.") from None
         array = array[:, None] if array.ndim == 1 else array
         if array.shape[1:] != (len(names),) or (arrays and len(array) != len(arrays[0])):

@@ -18,7 +18,7 @@ class Errand:
     """How far the median run got in that direction, had nothing stopped it."""
 
     @staticmethod
-    def of(starts: Tensor, ends: Tensor, safe: Tensor) -> "Errand":
+    def of(starts: Tensor, ends: Tensor, safe: Tensor) -> Errand:
         heading = torch.nn.functional.normalize(ends - starts, dim=1).mean(dim=0)
         return Errand(ends[safe] if safe.sum() >= _FEWEST_SAFE else ends, heading, (ends @ heading).median())
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from closedloop.graph import Graph
 from closedloop.operations import Op
 
-Bindings = Mapping[int, Tensor]
+type Bindings = Mapping[int, Tensor]
 """Tensors that stand in for the weights and offsets of DENSE nodes, by the `id` of the array."""
 
 

@@ -9,7 +9,7 @@ from closedloop.arrays import Floats
 from closedloop.zonotope import Corners
 from verifier.read.networks.writer import Writer
 
-Layer = tuple[Floats, Floats]
+type Layer = tuple[Floats, Floats]
 """The (outputs, inputs) weights and the bias."""
 
 

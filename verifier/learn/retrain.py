@@ -40,7 +40,7 @@ class Stage:
     """The factor on the disturbance and the added noise. It keeps forks away from the runs that a proof encloses."""
 
     @staticmethod
-    def of(round_: int) -> "Stage":
+    def of(round_: int) -> Stage:
         level = min(round_, 5)
         return Stage(2.0 * 2.0**level, 1.25**level, 1.5 + 0.2 * level)
 

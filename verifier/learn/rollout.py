@@ -32,10 +32,10 @@ class Trials(NamedTuple):
     signals: Tensor
     added: Tensor
 
-    def take(self, rows: Tensor) -> "Trials":
+    def take(self, rows: Tensor) -> Trials:
         return Trials(*(part[rows].detach() for part in self))
 
-    def join(self, other: "Trials") -> "Trials":
+    def join(self, other: Trials) -> Trials:
         return Trials(*map(torch.cat, zip(self, other, strict=True)))
 
 

@@ -30,7 +30,7 @@ from verifier.variants import assemble, by_vector, entries_of, range_entries
 _PERIODS, _RUN_STEPS, _MOST_MODES = 50, 5, 1024
 
 
-def read_task(source: Scenario | str | os.PathLike[str], overrides: Mapping[str, object] | None, data: bool) -> "Task":
+def read_task(source: Scenario | str | os.PathLike[str], overrides: Mapping[str, object] | None, data: bool) -> Task:
     """With `data`, a file may leave out `plant`."""
     if isinstance(source, Scenario):
         if overrides:
@@ -66,7 +66,7 @@ class Task:
     """The states to model."""
 
     @staticmethod
-    def of(scenario: Scenario, is_known: bool) -> "Task":
+    def of(scenario: Scenario, is_known: bool) -> Task:
         entries, loop, place = entries_of(scenario), scenario.loop, scenario.places[""]
         controller, plant = entries.pop("controller", {}), entries["plant"]
         if not loop.reward:
@@ -96,7 +96,7 @@ class Task:
             entries["controller"] = {"period": period}
         return Task(assemble(entries, scenario.files), is_known, period, learned)
 
-    def sampled(self, period: float | None) -> "Task":
+    def sampled(self, period: float | None) -> Task:
         """With a period for the policy, if the plant needs one that the file does not give."""
         if self.period is not None or not self.scenario.loop.continuous:
             if period is not None:
@@ -212,5 +212,5 @@ def _old_ranges(scenario: Scenario) -> dict[str, Any]:
     values = scenario.networks["controller"](evaluate(sensors_of(scenario), domain_points(scenario, 4096)))
     if not np.isfinite(values).all():
         raise ScenarioError("the network's inputs are undefined in a part of `domain`. Narrow it.")
-    ranges = map(short_interval, values.min(axis=0), values.max(axis=0))
+    ranges = map(short_interval, values.min(axis=0), values.max(axis=0), strict=True)
     return range_entries(dict(zip(output_names(scenario), ranges, strict=True)))

@@ -46,7 +46,7 @@ class Attachments:
     """By their paths in the scenario."""
 
     @staticmethod
-    def of(document: Document, states: int) -> "Attachments":
+    def of(document: Document, states: int) -> Attachments:
         found = Attachments()
         if len(entries := list(file_entries(document.data))) > _MOST_FILES:
             raise document.error((), f"the scenario names more than the limit of {_MOST_FILES} files. Use fewer.")

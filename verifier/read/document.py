@@ -1,7 +1,5 @@
 """A scenario as plain data, with the place that each entry came from."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +21,7 @@ from verifier.read.yaml import MAX_DEPTH, MAX_ENTRIES, TOO_MUCH
 MAX_BYTES = 4 << 20
 _MOST_INLINE = 256
 
-Key = tuple[str | int, ...]
+type Key = tuple[str | int, ...]
 """The keys and indices that lead to an entry."""
 
 

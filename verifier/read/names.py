@@ -20,7 +20,7 @@ from verifier.read.schema import NetworkSection
 
 _RESERVED = {"t": "the time", "pi": "a constant", "and": "an operator", "or": "an operator"}
 
-Parsed = Expression | list["Parsed"]
+type Parsed = Expression | list[Parsed]
 
 
 @dataclass(frozen=True, eq=False)

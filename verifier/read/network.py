@@ -1,5 +1,7 @@
 """Network files and torch modules."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import sys
@@ -35,7 +37,7 @@ class NetworkFile:
 
 
 def load_network(
-    source: "str | os.PathLike[str] | Module", tensor: str | None = None, *, inputs: int | None = None
+    source: str | os.PathLike[str] | Module, tensor: str | None = None, *, inputs: int | None = None
 ) -> Network:
     """Read an .onnx, .nnet, .h5, .keras or .mat file, or a torch module.
 
@@ -47,7 +49,7 @@ def load_network(
     ).network
 
 
-def _is_module(source: object) -> "TypeGuard[Module]":
+def _is_module(source: object) -> TypeGuard[Module]:
     """Without importing torch."""
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 

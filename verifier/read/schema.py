@@ -1,7 +1,7 @@
 """The keys of a scenario file and the types of their values. Sets have a reader of their own."""
 
 import math
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, field_validator
 
@@ -161,10 +161,7 @@ _NEEDED = {
 }
 
 
-Section = TypeVar("Section", bound=_Section)
-
-
-def validate(document: Document, section: type[Section], start: Key = ()) -> Section:
+def validate[Section: _Section](document: Document, section: type[Section], start: Key = ()) -> Section:
     """The entry at `start`, as a section of that kind."""
     try:
         return section.model_validate(document.entry(start))

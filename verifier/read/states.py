@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from closedloop import vectors
 from closedloop.errors import ScenarioError, shorten, suggest
@@ -17,8 +17,6 @@ from verifier.read.schema import ScenarioFile, formulas, interval
 
 SET_KEYS = frozenset({"all", "polygon", "axes", "set", "during", "robot"})
 _MOST_VALUES = 1000
-
-Item = TypeVar("Item")
 
 
 class States:
@@ -116,7 +114,7 @@ class States:
         return tuple(values)
 
 
-def spread(items: Sequence[Item], label: str, size: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], label: str, size: int) -> list[Item]:
     """One item for each element of `label`, from as many or from one for all."""
     if len(items) not in (1, size):
         raise ScenarioError(

@@ -18,7 +18,7 @@ from verifier.report.starts import draw_initial, typical_start
 from verifier.result import Result
 from verifier.study.row import Row
 
-Labelled = Sequence[tuple[str, Result]]
+type Labelled = Sequence[tuple[str, Result]]
 
 _COLOURS = {"safe": "#15803d", "unsafe": "#b91c1c", "unknown": "#b45309"}
 _SIMULATED = "#1d4ed8"

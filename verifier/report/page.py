@@ -1,5 +1,7 @@
 """`report.html`: one file, with its figures inside and no scripts."""
 
+from __future__ import annotations
+
 import base64
 import io
 import warnings
@@ -24,7 +26,7 @@ _TEMPLATES = Environment(
 )
 
 
-def render(comparison: "Comparison", fragment: bool = False) -> str:
+def render(comparison: Comparison, fragment: bool = False) -> str:
     """A `fragment` goes inside another page, such as a notebook."""
     sections: list[dict[str, Any]] = []
     with warnings.catch_warnings(action="ignore"):  # such as a glyph that the font lacks

@@ -20,7 +20,7 @@ from verifier.result import Result
 
 _CLASSES = "#bbf7d0", "#fef9c3", "#fca5a5"
 
-Query = Callable[[Floats], tuple[Floats, Floats]]
+type Query = Callable[[Floats], tuple[Floats, Floats]]
 """Lower and upper bounds at points."""
 
 
@@ -31,14 +31,14 @@ class Slice(NamedTuple):
     extent: tuple[float, float, float, float]
 
     @staticmethod
-    def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> "Slice":
+    def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> Slice:
         return Slice(np.mean(pixels(scenario, shown, anchor, limits), axis=0), (*limits[0], *limits[1]))
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> AxesImage:
         return axes.imshow(values.reshape(PIXELS, PIXELS).T, aspect="auto", origin="lower", extent=self.extent, **style)
 
 
-Painter = Callable[[Slice], tuple[str, list[Artist]]]
+type Painter = Callable[[Slice], tuple[str, list[Artist]]]
 """Draws a map, and returns its title and its entries for the legend."""
 
 

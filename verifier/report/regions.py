@@ -17,7 +17,7 @@ from closedloop.scenario import Scenario
 from closedloop.seams import wrap_near
 from closedloop.sets import EVERYWHERE, NOWHERE, Box, Inequality, Region, Timed
 
-Limits = Sequence[tuple[float, float]]
+type Limits = Sequence[tuple[float, float]]
 
 PIXELS = 200
 _STYLES = {"avoid": ("#475569", 0.8), "stay": ("#7c3aed", 0.0), "reach": ("#16a34a", 0.4)}

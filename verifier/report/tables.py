@@ -1,5 +1,7 @@
 """A comparison as rows of text, as CSV and as Markdown. A user's names stay text in each."""
 
+from __future__ import annotations
+
 import csv
 import html
 import io
@@ -25,7 +27,7 @@ def cells(row: Row) -> tuple[str, ...]:
     return row.label, result.verdict.value, claim, risk, f"{result.seconds:.2f}", memory, result.reason
 
 
-def sections(comparison: "Comparison") -> list[tuple[str, "Question | None", list[Row]]]:
+def sections(comparison: Comparison) -> list[tuple[str, Question | None, list[Row]]]:
     """The title, the question and the rows of each table. A sweep is one table of many questions."""
     if comparison.is_sweep:
         return [(comparison.rows[0].scenario, None, comparison.rows)]
@@ -36,7 +38,7 @@ def sections(comparison: "Comparison") -> list[tuple[str, "Question | None", lis
     return [(title, question, question.rows) for title, question in zip(titles, comparison.questions, strict=True)]
 
 
-def to_csv(comparison: "Comparison") -> str:
+def to_csv(comparison: Comparison) -> str:
     varied = list(dict.fromkeys(key for row in comparison.rows for key in row.values))
     columns = ["scenario", "variation", "label", "method", "verdict", "claim", "seconds", "megabytes", "reason"]
     stream = io.StringIO()
@@ -50,7 +52,7 @@ def to_csv(comparison: "Comparison") -> str:
     return stream.getvalue()
 
 
-def to_markdown(comparison: "Comparison") -> str:
+def to_markdown(comparison: Comparison) -> str:
     lines = [f"# {_plain(comparison.headline)}", ""]
     for conflict in comparison.conflicts:
         lines += [f"**Contradiction.** {_plain(conflict)}", ""]

@@ -11,7 +11,7 @@ from verifier.result import Result
 from verifier.scenario import Scenario
 from verifier.verdict import round_outward
 
-Rows = list[tuple[str, str]]
+type Rows = list[tuple[str, str]]
 
 _MOST = 16
 
@@ -89,7 +89,7 @@ def _start(scenario: Scenario, part: InitialPart) -> str:
 
 
 def _box(names: Iterable[str], low: Iterable[float], high: Iterable[float]) -> str:
-    return _alike(zip(names, map(_side, low, high), strict=True))
+    return _alike(zip(names, map(_side, low, high, strict=True), strict=True))
 
 
 def _side(low: float, high: float) -> str:

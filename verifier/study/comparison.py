@@ -1,7 +1,5 @@
 """A study's rows, what they add up to, and their folder."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from dataclasses import dataclass, replace

@@ -17,7 +17,7 @@ from verifier.store import load_result
 from verifier.study.comparison import FILES, SUMMARY, run_folder
 from verifier.study.row import Row
 
-Source = Scenario | str | os.PathLike[str]
+type Source = Scenario | str | os.PathLike[str]
 
 
 def scenario_of(source: Source) -> Scenario:

@@ -30,7 +30,7 @@ class Row:
     """Why there is no result."""
 
     @staticmethod
-    def plan(label: str, scenario: Scenario, method: Method | None, **notes: Any) -> "Row":
+    def plan(label: str, scenario: Scenario, method: Method | None, **notes: Any) -> Row:
         data = entries_of(scenario)
         weights = {
             name: hashlib.sha256(content).hexdigest()

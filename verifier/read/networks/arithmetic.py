@@ -25,7 +25,7 @@ from verifier.read.networks.tensors import (
     typed,
 )
 
-Operators = dict[str, Callable[..., Any]]
+type Operators = dict[str, Callable[..., Any]]
 
 
 def _unary(op: Op, t: Tensors, x: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from verifier.read.networks import limits
 from verifier.read.networks.keras_layers import Config, Layer, Signal
 from verifier.read.networks.writer import Writer
 
-Path = tuple[tuple[str, str], ...]
+type Path = tuple[tuple[str, str], ...]
 """A layer within nested models: at each level its name, and the one that an archive makes from its class."""
-WeightsOf = Callable[[Path], list[np.ndarray]]
+type WeightsOf = Callable[[Path], list[np.ndarray]]
 
 _MODELS = ("Sequential", "Functional", "Model")
 

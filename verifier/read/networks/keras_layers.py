@@ -10,7 +10,7 @@ import numpy as np
 from closedloop.errors import ScenarioError, shorten
 from verifier.read.networks.writer import Writer
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
 _ACTIVATIONS = {
     **{name: name.title() for name in ("relu", "tanh", "sigmoid", "softplus", "softsign", "softmax")},

@@ -12,7 +12,7 @@ from verifier.read.networks.tensors import Tensor, Tensors, Variable, check_size
 
 _TO_THE_END = 2**31 - 1
 
-Sizes = Tensor | Sequence[int]
+type Sizes = Tensor | Sequence[int]
 """Early opsets give as an attribute what later ones give as an input."""
 
 

@@ -9,13 +9,13 @@ from verifier.read.networks.protos import pb
 _LAYERS = ("Gemm", "MatMul", "Conv")
 
 
-def true_inputs(graph: "pb.GraphProto") -> list["pb.ValueInfoProto"]:
+def true_inputs(graph: pb.GraphProto) -> list[pb.ValueInfoProto]:
     """MATLAB lists the weights among the inputs."""
     stored = {weights.name for weights in graph.initializer}
     return [value for value in graph.input if value.name not in stored]
 
 
-def needed_nodes(graph: "pb.GraphProto", wanted: str) -> list["pb.NodeProto"]:
+def needed_nodes(graph: pb.GraphProto, wanted: str) -> list[pb.NodeProto]:
     """In the order of evaluation."""
     computed = [name for node in graph.node for name in node.output if name]
     names = [value.name for value in (*true_inputs(graph), *graph.initializer)] + computed
@@ -33,14 +33,14 @@ def needed_nodes(graph: "pb.GraphProto", wanted: str) -> list["pb.NodeProto"]:
     return nodes[::-1]
 
 
-def _reads(node: "pb.NodeProto") -> Iterator[str]:
+def _reads(node: pb.NodeProto) -> Iterator[str]:
     yield from node.input
     for branch in (attribute.g for attribute in node.attribute):
         yield from (name for inner in branch.node for name in _reads(inner))
         yield from (value.name for value in branch.output)
 
 
-def landmarks(graph: "pb.GraphProto", layers: bool = False) -> dict[str, str]:
+def landmarks(graph: pb.GraphProto, layers: bool = False) -> dict[str, str]:
     """The outputs and the scores behind a choice, and perhaps each layer's result, with what each is."""
     found = {value.name: f"output {index + 1}" for index, value in enumerate(graph.output)}
     for node in reversed(graph.node):

@@ -1,5 +1,7 @@
 """ONNX's messages, and the arrays in them."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -50,7 +52,7 @@ FLOAT_TYPES = (pb.TensorProto.FLOAT, pb.TensorProto.DOUBLE, pb.TensorProto.FLOAT
 _FIELDS: dict[int, str] = {pb.TensorProto.FLOAT: "float_data", pb.TensorProto.INT64: "int64_data"}
 
 
-def parse_model(content: bytes) -> "pb.ModelProto":
+def parse_model(content: bytes) -> pb.ModelProto:
     try:
         model = pb.ModelProto.FromString(content)
     except DecodeError:
@@ -63,7 +65,7 @@ def parse_model(content: bytes) -> "pb.ModelProto":
     return model
 
 
-def embed_weights(model: "pb.ModelProto", path: Path) -> dict[str, bytes]:
+def embed_weights(model: pb.ModelProto, path: Path) -> dict[str, bytes]:
     """Bring in the weights that the model at `path` keeps in other files. Returns those files by their names."""
     files: dict[str, bytes] = {}
     room = MAX_BYTES
@@ -96,7 +98,7 @@ def _read_beside(model: Path, name: str) -> bytes:
     return read_file(file, MAX_BYTES)
 
 
-def to_array(stored: "pb.TensorProto") -> np.ndarray:
+def to_array(stored: pb.TensorProto) -> np.ndarray:
     """In float64, int64 or bool."""
     WEIGHTS.check(math.prod(max(size, 1) for size in stored.dims))
     kind, shape = stored.data_type, tuple(stored.dims)
@@ -115,12 +117,12 @@ def to_array(stored: "pb.TensorProto") -> np.ndarray:
     return array.astype(np.float64 if kind in FLOAT_TYPES else bool if array.dtype.kind == "b" else np.int64)
 
 
-def from_array(array: np.ndarray, name: str) -> "pb.TensorProto":
+def from_array(array: np.ndarray, name: str) -> pb.TensorProto:
     kind = {dtype: kind for kind, dtype in TYPES.items()}[array.dtype]
     return pb.TensorProto(name=name, dims=array.shape, data_type=kind, raw_data=array.tobytes())
 
 
-def attribute_value(attribute: "pb.AttributeProto") -> Any:
+def attribute_value(attribute: pb.AttributeProto) -> Any:
     match attribute.type:
         case attribute.FLOAT:
             return attribute.f

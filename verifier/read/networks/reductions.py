@@ -21,7 +21,7 @@ from verifier.read.networks.tensors import (
     typed,
 )
 
-Reduction = Callable[[Tensors, Tensor], Tensor]
+type Reduction = Callable[[Tensors, Tensor], Tensor]
 """Along the last axis."""
 
 

@@ -37,7 +37,7 @@ class Variable:
         return self.places.size
 
 
-Tensor = Variable | np.ndarray
+type Tensor = Variable | np.ndarray
 
 
 def move(x: Tensor, rearrange: Callable[[np.ndarray], np.ndarray]) -> Tensor:

@@ -21,7 +21,7 @@ OPERATORS = {
 _STANDARD = ("", "ai.onnx")
 
 
-def translate(model: "pb.ModelProto", tensor: str | None) -> Graph:
+def translate(model: pb.ModelProto, tensor: str | None) -> Graph:
     """The graph from the model's inputs, joined in their order, to `tensor` or the first output.
 
     Other branches are not read. A first axis counts as the batch, unless the network then makes no sense.
@@ -47,7 +47,7 @@ def translate(model: "pb.ModelProto", tensor: str | None) -> Graph:
 
 class _Translation:
     def __init__(
-        self, model: "pb.ModelProto", inputs: Sequence["pb.ValueInfoProto"], shapes: list[list[int]], has_batch: bool
+        self, model: pb.ModelProto, inputs: Sequence[pb.ValueInfoProto], shapes: list[list[int]], has_batch: bool
     ) -> None:
         sizes = [math.prod(shape) for shape in shapes]
         limits.WIDTH.check(sum(sizes))
@@ -63,7 +63,7 @@ class _Translation:
                 for value, part, shape in zip(inputs, parts, shapes, strict=True)
             }
 
-    def graph(self, nodes: list["pb.NodeProto"], wanted: str) -> Graph:
+    def graph(self, nodes: list[pb.NodeProto], wanted: str) -> Graph:
         self._run_all(nodes)
         with _reading(f"its tensor `{shorten(wanted)}`"):
             result = self._value(wanted)
@@ -72,7 +72,7 @@ class _Translation:
             raise ScenarioError(f"its tensor `{wanted}` does not depend on the input. Choose another with `tensor`.")
         return graph
 
-    def _run_all(self, nodes: Sequence["pb.NodeProto"]) -> None:
+    def _run_all(self, nodes: Sequence[pb.NodeProto]) -> None:
         self._operators += len(nodes)
         limits.OPERATORS.check(self._operators)
         for node in nodes:
@@ -81,7 +81,7 @@ class _Translation:
                 for name, result in zip(node.output, results if isinstance(results, list) else [results], strict=False):
                     self._keep(name, result)
 
-    def _branch(self, node: "pb.NodeProto", condition: np.ndarray) -> list[Tensor]:
+    def _branch(self, node: pb.NodeProto, condition: np.ndarray) -> list[Tensor]:
         """torch writes an `If` where the number of axes depends on a size."""
         chosen = "then_branch" if condition.item() else "else_branch"
         (branch,) = (attribute.g for attribute in node.attribute if attribute.name == chosen)
@@ -109,7 +109,7 @@ class _Translation:
             raise ValueError(f"`{shorten(name)}` is not computed before it, or is an output that is not supported")
         return self._values[name]
 
-    def _run(self, node: "pb.NodeProto") -> Tensor | list[Tensor]:
+    def _run(self, node: pb.NodeProto) -> Tensor | list[Tensor]:
         kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
         inputs = [self._value(name) if name else None for name in node.input]
         self._count(sum(value.size for value in inputs if value is not None))
@@ -125,7 +125,7 @@ class _Translation:
         return reader(self._tensors, *inputs, **options)
 
 
-def _remedy(node: "pb.NodeProto") -> str:
+def _remedy(node: pb.NodeProto) -> str:
     if node.op_type.startswith("Random") or node.op_type in ("Multinomial", "Bernoulli"):
         return "Export the policy's deterministic action, and state any randomness as the scenario's `noise`."
     if node.op_type in ("RNN", "GRU", "LSTM"):

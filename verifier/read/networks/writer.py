@@ -49,7 +49,7 @@ class Writer:
         model.opset_import.add(domain="", version=opset)
         return model.SerializeToString()
 
-    def _declare(self, value: "pb.ValueInfoProto", shape: Sequence[int | None]) -> None:
+    def _declare(self, value: pb.ValueInfoProto, shape: Sequence[int | None]) -> None:
         value.type.tensor_type.elem_type = self._type
         value.type.tensor_type.shape.dim.add(dim_param="batch")
         for size in shape:
