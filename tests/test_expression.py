@@ -22,7 +22,7 @@ from closedloop.evaluate import evaluate
         ("where(1 < x <= 2 < y, 1, 0) + where(x == 3 or z > 4, 10, 0)", 11),
         ("min(z, y, x) + max(x, y, z) + hypot(1, 2, x)", 10),
         ("atan2(-0*x, -1)", np.pi),
-        ("+".join(["x"] * 2000), 4000),
+        ("+".join(["x"] * 10_000), 20_000),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -58,7 +58,7 @@ def test_names_that_python_would_merge_or_refuse():
         ("9**9**9**9", "too large"),
         ("1e999", "too large"),
         ("xx", "Did you mean `x`"),
-        ("+".join(["x"] * 40_000), "too many terms"),
+        ("^".join(["x"] * 40_000), "too many terms"),
         ("-" * 2500 + "x", "Split it"),
     ],
     ids=lambda value: value[:30],

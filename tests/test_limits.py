@@ -33,7 +33,7 @@ EXCESSES = {
     "counting aliases": "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 39)),
     "Simplify it": "- " * 500_000 + "a",
     "100,000 characters": defining("u: " + "x + " * 30_000 + "x"),
-    "too many terms": defining("u: " + "x+" * 40_000 + "x"),
+    "too many terms": defining("u: " + "x^" * 40_000 + "x"),
     "brackets": defining("u: " + "(" * 40_000 + "x" + ")" * 40_000),
     "too large": defining("u: 9**9**9**9"),
     "undefined or too large": defining("a0: 1.5", *(f"a{i}: a{i - 1}**64" for i in range(1, 60))),
