@@ -57,10 +57,11 @@ def test_a_substeps_tube_holds_the_arc_between_its_ends(length):
     assert step.valid[0] and 1 <= step.tube_high[0, 0] <= 1 + length**2 / 4
 
 
-@pytest.mark.parametrize("method", [Flowpipe(), Grid(cells=8)])
-def test_failure_counts_where_it_overlaps_the_goal(method):
-    question = {"reach": "x >= 0.9", "avoid": "x**2 >= 1.21", "domain": {"x": [-1, 3]}}
-    scenario = scenario_of({"x": "x + 1"}, {"x": [0, 0.15]}, 1, **question)
+@pytest.mark.parametrize("method", [Flowpipe(), Grid(cells=8), Polytope(cells=8)])
+@pytest.mark.parametrize(("start", "horizon"), [(0, 1), (1, 1), (1, 0)])
+def test_failure_counts_where_it_overlaps_the_goal(method, start, horizon):
+    question = {"reach": "x >= 0.4", "avoid": "x**2 >= 1.21", "domain": {"x": [-1, 3]}}
+    scenario = scenario_of({"x": "x + 1"}, {"x": [start + 0.05, start + 0.15]}, horizon, **question)
     assert verify(scenario, method).risk.upper == 1
 
 

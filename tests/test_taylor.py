@@ -107,6 +107,20 @@ def test_planes_hold_all_over_each_image(seed):
             assert max(lower, bounds.lower[box]) <= value <= min(upper, bounds.upper[box])
 
 
+@pytest.mark.parametrize("tail", [1e-3, 1e-9, 1e-25])
+def test_the_upper_plane_counts_what_lies_beyond_the_window(tail):
+    edges, std = np.linspace(0, 1, 201), 0.03
+    planes = np.zeros((2, 202))
+    planes[0, 181:] = 1
+    centre = np.linspace(0.1, 0.9, 20_001)[:, None]
+    image = Affine(centre, np.zeros((len(centre), 1, 1)), np.zeros((len(centre), 1, 0)), 0 * centre, centre[:, :0])
+    step = Taylor([edges], [Spread(std)], [0], (np.zeros(1), np.ones(1)), tail)
+    spots = step.locate(Image(np.arange(len(centre)), centre - 1, centre + 1, image))
+    unknown = Values(np.zeros(len(centre)), np.ones(len(centre)))
+    bounds = step.improve(step.expect(np.array([planes, planes]), Budget()), spots, unknown, Budget())
+    assert np.all(norm.sf((edges[180] - centre[:, 0]) / std) <= bounds.planes[1, 0]) and bounds.planes[1, 0, 0] < 1
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_planes_hold_across_axes_without_noise(seed):
     """The axes are a discrete one, a noiseless one, a noisy one, and perhaps another noiseless one."""
