@@ -126,12 +126,11 @@ def _jump(scenario: Scenario, batch: _Batch) -> Callable[[Fraction, Fraction], N
 def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Callable[[Fraction, Fraction], None]:
     longest = scenario.property.horizon / looks
     switches = scenario.property.switches
-    integrator = Integrator(float(min(longest, scenario.loop.period or longest)), budget.check)
 
-    def rate(states: Floats, time: float) -> Floats:
-        inputs = batch.inputs.copy(order="F")
-        inputs[:, : batch.size], inputs[:, batch.size] = states, time
-        return evaluate(scenario.loop.dynamics, inputs)
+    def rate(states: Floats, times: Floats, held: Floats) -> Floats:
+        return evaluate(scenario.loop.dynamics, np.concatenate([states, times[None], held]).T).T
+
+    integrator = Integrator(rate, float(min(longest, scenario.loop.period or longest)), budget.check)
 
     def instants(start: Fraction, end: Fraction) -> Iterator[Fraction]:
         count = math.ceil((end - start) / longest)
@@ -140,7 +139,8 @@ def _flow(scenario: Scenario, batch: _Batch, budget: Budget, looks: int) -> Call
 
     def advance(start: Fraction, end: Fraction) -> None:
         for before, after in pairwise(sorted(set(instants(start, end)))):
-            batch.states[:] = integrator.advance(rate, batch.states, float(before), float(after))
+            held = batch.inputs.T[batch.size + 1 :]
+            batch.states[:] = integrator.advance(batch.states.T, held, float(before), float(after)).T
             batch.look(after)
 
     return advance

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from abstraction.grid import Grid
 from closedloop.arrays import Floats
 from closedloop.boxes import Boxes
-from verifier.region import SafeRegion, as_starts
-from verifier.result import Result
+from verifier.region import SafeRegion
+from verifier.result import Result, as_starts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -15,7 +15,6 @@ from closedloop.arrays import Bools, Floats
 from closedloop.boxes import Boxes
 from closedloop.errors import ScenarioError, shorten
 from closedloop.method import Claim, bounded_domain, cells_for_total, cells_per_axis, whole_setting
-from closedloop.network import as_batch
 from verifier.result import Result
 
 if TYPE_CHECKING:
@@ -23,13 +22,6 @@ if TYPE_CHECKING:
 
 _TILES = 1 << 16
 _MOST_TILES = 1 << 24
-
-
-def as_starts(result: Result, points: ArrayLike) -> Floats:
-    starts = as_batch(points, len(result.scenario.loop.states), "points")
-    if not np.isfinite(starts).all():
-        raise ScenarioError("`points` holds an infinity. Give finite starts.")
-    return starts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

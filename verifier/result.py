@@ -78,9 +78,7 @@ class Result:
 
     def risk_at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """Proved lower and upper bounds on the risk from each of the (n, states) starts."""
-        starts = as_batch(points, len(self.scenario.loop.states), "points")
-        if not np.isfinite(starts).all():
-            raise ScenarioError("`points` holds an infinity. Give finite starts.")
+        starts = as_starts(self, points)
         if not len(starts):
             return np.empty(0), np.empty(0)
         lower, upper = self.method.risk_at(self.scenario, self.finding, starts)
@@ -159,3 +157,10 @@ class Result:
     def __repr__(self) -> str:
         lower, upper = round_outward(*self.risk, self.scenario.property.max_risk)
         return f"<Result {self.verdict.value}: risk in [{lower}, {upper}], {self.claim.value}, by {self.method.name}>"
+
+
+def as_starts(result: Result, points: ArrayLike) -> Floats:
+    starts = as_batch(points, len(result.scenario.loop.states), "points")
+    if not np.isfinite(starts).all():
+        raise ScenarioError("`points` holds an infinity. Give finite starts.")
+    return starts
