@@ -68,7 +68,7 @@ def maps_chart(results: Labelled) -> Figure | None:
     shown = sorted(ranked_axes(scenario)[:2])
     anchor = typical_start(next((result for _, result in results if result.finding.start), results[0][1]))
     limits = [span(scenario, anchor[[axis]], axis) for axis in shown]
-    view = Slice.of(scenario, shown, anchor, limits)
+    view = Slice.of(scenario, shown, anchor, limits, side=80)  # the panels are small, and each pixel is a query
     maps = [(label, result.risk_at(view.centres)[1]) for label, result in results if has_map(result)]
     if not maps:
         return None

@@ -29,13 +29,14 @@ class Slice(NamedTuple):
 
     centres: Floats
     extent: tuple[float, float, float, float]
+    side: int = PIXELS
 
     @staticmethod
-    def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> Slice:
-        return Slice(np.mean(pixels(scenario, shown, anchor, limits), axis=0), (*limits[0], *limits[1]))
+    def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits, side: int = PIXELS) -> Slice:
+        return Slice(np.mean(pixels(scenario, shown, anchor, limits, side), axis=0), (*limits[0], *limits[1]), side)
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> AxesImage:
-        return axes.imshow(values.reshape(PIXELS, PIXELS).T, aspect="auto", origin="lower", extent=self.extent, **style)
+        return axes.imshow(values.reshape(-1, self.side).T, aspect="auto", origin="lower", extent=self.extent, **style)
 
 
 type Painter = Callable[[Slice], tuple[str, list[Artist]]]

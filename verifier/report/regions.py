@@ -63,10 +63,12 @@ def span(scenario: Scenario, values: Floats, axis: int, use_domain: bool = True)
     return low, high
 
 
-def pixels(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits) -> tuple[Floats, Floats]:
+def pixels(
+    scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits, side: int = PIXELS
+) -> tuple[Floats, Floats]:
     """The corners of the slice's pixels, which have the anchor's other coordinates."""
-    low, high = np.tile(anchor, (2, PIXELS**2, 1))
-    low[:, shown], high[:, shown] = Boxes.grid([np.linspace(*ends, PIXELS + 1) for ends in limits]).corners()
+    low, high = np.tile(anchor, (2, side**2, 1))
+    low[:, shown], high[:, shown] = Boxes.grid([np.linspace(*ends, side + 1) for ends in limits]).corners()
     return _listed(scenario, low, high)
 
 
