@@ -90,7 +90,7 @@ def grid_gap(scenario, count):
     result = verifier.verify(scenario, verifier.Grid(cells=count))
     _, (low, high) = free_cells(scenario, [result.finding.arrays[f"edges_{axis}"] for axis in range(2)])
     # Like Storm's, these cells are open: a start on an obstacle's face has failed already.
-    boxes = Boxes(tuple(low.T), tuple(high.T), (np.ones(1, bool),) * 2)
+    boxes = Boxes.between(np.nextafter(low, high), np.nextafter(high, low))
     lower, upper = result.method.risk_on(scenario, result.finding, boxes)
     return float(np.average(upper - lower, weights=np.prod(high - low, axis=1)))
 

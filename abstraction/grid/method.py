@@ -78,7 +78,7 @@ class Grid(Method):
         return self.risk_on(scenario, finding, Boxes.between(points, points))
 
     def risk_on(self, scenario: Scenario, finding: Finding, boxes: Boxes) -> Bounds:
-        """Bounds that hold for every start in each of a list of boxes."""
+        """Bounds that hold for every start in each of a list of closed boxes."""
         if "lower" not in finding.arrays:  # stopped before the first grid was done
             return np.zeros(boxes.shape), np.ones(boxes.shape)
         problem = Problem.of(scenario)
