@@ -1,7 +1,8 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test benchmark mutants
+.PHONY: demo test benchmark mutants strict
 
 demo: .venv/installed
 	$(BIN)/verifier run scenarios/navigation.yaml
@@ -11,7 +12,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
 
 benchmark: .venv/installed-benchmark
 	for name in storm enclosure flowpipe scaling tolerance verdicts levelset polytope cluster paths; do \
@@ -20,6 +21,10 @@ benchmark: .venv/installed-benchmark
 
 mutants: .venv/installed-dev
 	$(BIN)/python benchmarks/mutants.py
+
+# numba's cache does not tell checked kernels from plain ones.
+strict: .venv/installed-dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.strict_cache MALLOC_PERTURB_=192 $(PYTEST)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -43,6 +43,8 @@ FAULTS = [
      "error = remainder[box, a] / stds[a]", "error = 0.0 / stds[a]", "taylor grid*"),
     ("grid: second-order tail dropped", "abstraction/grid/expansion.py",
      "margin + side * tail", "margin", "taylor"),
+    ("grid: a read past an empty array", "abstraction/grid/expansion.py",
+     "(added[box, side, 0] if added.size", "(added[box, side, 0] if len(added)", "cli"),
     ("flowpipe: tail dropped", "abstraction/flowpipe/randomness.py",
      "events * tail_bounds(self.reach)[1] if", "0.0 if", "edges"),
     ("flowpipe: boxed generators dropped", "closedloop/zonotope.py",

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -45,3 +46,8 @@ class PeakMemory:
         while not is_last:
             is_last = self._done.wait(0.02)
             self.added = max(self.added, process.memory_info().rss - self._before)
+
+
+# Freeing one large block tells glibc to keep smaller ones for reuse. Otherwise it hands each step's temporary arrays
+# back to the system, and a small solve spends a quarter of its time on page faults.
+np.empty(16 << 20, np.uint8)

@@ -117,24 +117,26 @@ def test_a_file_that_hides_our_package_is_named(tmp_path):
     assert f"{tmp_path / 'closedloop.py'} hides" in done.stderr
 
 
+UNCOMPILED = """
+import sys, verifier
+simple = {"controller": {"define": {"u": "sin(y)", "v": "relu(x)"}}, "initial": {"x": -1.5, "y": -1.5}}
+for stds in (0.1, 0.001), (2, 2), (2, 0):
+    noise = {name: {"std": std} for name, std in zip("xy", stds) if std}
+    result = verifier.verify(verifier.load(sys.argv[1], set={**simple, "property.horizon": 2, "noise": noise}),
+                             verifier.Grid(cells=5))
+    print(result.finding.details["order"], result.risk.upper)
+verifier.load_network(sys.argv[2]).bounds([0, 0], [1, 1])
+"""
+
+
 def test_kernels_index_within_bounds():
     """With compilation off, an index out of range raises."""
-    script = (
-        f"import verifier; s = verifier.load({str(DEMO)!r}, set={{'property.horizon': 2, 'noise.y.std': 0.001, "
-        "'controller': {'define': {'u': 'sin(y)', 'v': 'relu(x)'}}, 'initial': {'x': -1.5, 'y': -1.5}});"
-        "print(verifier.verify(s, verifier.Grid(cells=5)).risk.upper);"
-        f"verifier.load_network({str(DEMO.with_suffix('.onnx'))!r}).bounds([0, 0], [1, 1])"
-    )
-    outputs = [
-        subprocess.run(
-            [sys.executable, "-c", script],
-            env=os.environ | {"NUMBA_DISABLE_JIT": flag},
-            capture_output=True,
-            check=True,
-        ).stdout
+    command = [sys.executable, "-c", UNCOMPILED, DEMO, DEMO.with_suffix(".onnx")]
+    compiled, plain = (
+        list(map(float, subprocess.check_output(command, env=os.environ | {"NUMBA_DISABLE_JIT": flag}).split()))
         for flag in "01"
-    ]
-    assert float(outputs[0]) == pytest.approx(float(outputs[1]))
+    )
+    assert compiled == pytest.approx(plain) and plain[::2] == [1, 2, 2]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in DEMO.parent.glob("*.yaml")))

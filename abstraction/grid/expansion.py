@@ -144,12 +144,12 @@ def expand(
                     for c in range(size):
                         total += shapes[box, 1 + (3 + a) * size + c] * bent[c, b]
                     slack += abs(total) if a != b else 0.5 * max(sign * total, 0.0)
-            value += sign * slack * (1.0 + 1e-12) + (added[box, side, 0] if len(added) else 0.0)
+            value += sign * slack * (1.0 + 1e-12) + (added[box, side, 0] if added.size else 0.0)
             if not sign * value < sign * planes[side, 0, box]:  # NaN too
                 continue
             planes[side, 0, box], tilt = value, 0.0
             for a in range(symbols):
-                total = added[box, side, 1 + a] if len(added) else 0.0
+                total = added[box, side, 1 + a] if added.size else 0.0
                 for c in range(size):
                     total += gradient[c] * shapes[box, 1 + (3 + a) * size + c]
                 planes[side, 1 + a, box] = total
