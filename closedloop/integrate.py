@@ -49,7 +49,7 @@ class Integrator:
             is_lost = ~is_good & (steps < self._longest * 1e-6)
             moved[:, is_lost] = np.nan
             is_done = (is_good & is_last) | is_lost
-            if len(runs) == len(last_sizes):
+            if len(runs) == len(last_sizes):  # the usual case, which needs no scattered copy
                 ends = moved
             else:
                 ends[:, runs] = moved

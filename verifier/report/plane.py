@@ -1,5 +1,6 @@
 """A slice through the state space: the risk map, the sets and sample runs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,14 +30,14 @@ class Slice(NamedTuple):
 
     centres: Floats
     extent: tuple[float, float, float, float]
-    side: int = PIXELS
 
     @staticmethod
     def of(scenario: Scenario, shown: Sequence[int], anchor: Floats, limits: Limits, side: int = PIXELS) -> Slice:
-        return Slice(np.mean(pixels(scenario, shown, anchor, limits, side), axis=0), (*limits[0], *limits[1]), side)
+        return Slice(np.mean(pixels(scenario, shown, anchor, limits, side), axis=0), (*limits[0], *limits[1]))
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> AxesImage:
-        return axes.imshow(values.reshape(-1, self.side).T, aspect="auto", origin="lower", extent=self.extent, **style)
+        image = values.reshape(-1, math.isqrt(len(self.centres))).T
+        return axes.imshow(image, aspect="auto", origin="lower", extent=self.extent, **style)
 
 
 type Painter = Callable[[Slice], tuple[str, list[Artist]]]
